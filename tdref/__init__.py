@@ -1,0 +1,133 @@
+"""The verified reference for temporal-difference learning."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tdref.maths.neural import double_dqn_loss, dqn_loss, sarsa_loss, semi_gradient_step
+    from tdref.maths.off_policy import retrace, vtrace
+    from tdref.maths.returns import (
+        discounted_returns,
+        ewma,
+        gae,
+        gae_from_td_errors,
+        lambda_returns,
+        n_step_advantages,
+        n_step_returns,
+        td_errors,
+        token_gae,
+    )
+    from tdref.maths.tabular import (
+        double_q_learning,
+        expected_sarsa,
+        q_learning,
+        sarsa,
+        sarsa_lambda,
+        td_lambda,
+        true_online_td_lambda,
+        watkins_q_lambda,
+    )
+    from tdref.maths.targets import (
+        double_q_targets,
+        expected_sarsa_targets,
+        q_learning_targets,
+        sarsa_targets,
+    )
+    from tdref.maths.transitions import Transition
+    from tdref.oracle.audit import audit
+    from tdref.oracle.case import Case
+    from tdref.oracle.checker import check
+    from tdref.oracle.report import CoverageWarning, Mismatch, Report
+    from tdref.training.train import train
+
+# Each module loads on first use, so `import tdref` costs nothing and needs no extra.
+_MODULES = {
+    "maths.neural": ("double_dqn_loss", "dqn_loss", "sarsa_loss", "semi_gradient_step"),
+    "maths.off_policy": ("retrace", "vtrace"),
+    "maths.returns": (
+        "discounted_returns",
+        "ewma",
+        "gae",
+        "gae_from_td_errors",
+        "lambda_returns",
+        "n_step_advantages",
+        "n_step_returns",
+        "td_errors",
+        "token_gae",
+    ),
+    "maths.tabular": (
+        "double_q_learning",
+        "expected_sarsa",
+        "q_learning",
+        "sarsa",
+        "sarsa_lambda",
+        "td_lambda",
+        "true_online_td_lambda",
+        "watkins_q_lambda",
+    ),
+    "maths.targets": (
+        "double_q_targets",
+        "expected_sarsa_targets",
+        "q_learning_targets",
+        "sarsa_targets",
+    ),
+    "maths.transitions": ("Transition",),
+    "oracle.audit": ("audit",),
+    "oracle.case": ("Case",),
+    "oracle.checker": ("check",),
+    "oracle.report": ("CoverageWarning", "Mismatch", "Report"),
+    "training.train": ("train",),
+}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = [
+    "Case",
+    "CoverageWarning",
+    "Mismatch",
+    "Report",
+    "Transition",
+    "audit",
+    "check",
+    "discounted_returns",
+    "double_dqn_loss",
+    "double_q_learning",
+    "double_q_targets",
+    "dqn_loss",
+    "ewma",
+    "expected_sarsa",
+    "expected_sarsa_targets",
+    "gae",
+    "gae_from_td_errors",
+    "lambda_returns",
+    "n_step_advantages",
+    "n_step_returns",
+    "q_learning",
+    "q_learning_targets",
+    "retrace",
+    "sarsa",
+    "sarsa_lambda",
+    "sarsa_loss",
+    "sarsa_targets",
+    "semi_gradient_step",
+    "td_errors",
+    "td_lambda",
+    "token_gae",
+    "train",
+    "true_online_td_lambda",
+    "vtrace",
+    "watkins_q_lambda",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "strategies":
+        return importlib.import_module("tdref.strategies")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'tdref' has no attribute {name!r}")
+    value = getattr(importlib.import_module(f"tdref.{_MODULE_OF[name]}"), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from tdref.cli import main
+
+sys.exit(main())

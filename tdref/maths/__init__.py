@@ -1,0 +1,1 @@
+"""The reference maths: step functions, the loops around them, and the public functions."""

@@ -1,0 +1,113 @@
+"""Numba glue: one source runs on floats as machine code, and on exact numbers as Python."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeVar
+
+import numba
+from numba.core import caching
+from numba.extending import overload, register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No "fast" flag beyond fused multiply-add: NaN, inf and the order of sums keep their meaning.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
+_TYPED_VERSIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+
+def step(function: Function) -> Function:
+    """Let compiled loops call `function`. It stays a plain Python function."""
+    register_jitable(forceinline=True, **_OPTIONS)(function)
+    return function
+
+
+def typed_version_of(function: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Register how compiled code picks a body for `function` from its argument types."""
+
+    def register(choose: Function) -> Function:
+        overload(function, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
+        _TYPED_VERSIONS[function] = choose
+        return choose
+
+    return register
+
+
+def compiled(function: Callable[..., Any], *, allocates: bool = True) -> Any:
+    """Compile a loop on first use. The Python original stays at `.py_func`.
+
+    A loop that creates no array may pass `allocates=False`, which drops reference counting.
+    """
+    dispatcher = numba.njit(nogil=True, _nrt=allocates, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # No writable folder: compile in every process instead.
+        dispatcher._cache = _FormulaCache(function)
+    return dispatcher
+
+
+class _FormulaCache(caching.FunctionCache):
+    """A disk cache keyed on the bytecode of a loop and of every step that it reaches.
+
+    Numba's own key covers the loop's file alone, so it would run the old machine code after a
+    step changed. It also numbers data files, and two processes can pick one number for different
+    signatures. A file for each key avoids both.
+    """
+
+    def _file_for(self, signature: Any, codegen: Any) -> Any:
+        key = (
+            list(_formula(self._py_func, set())),
+            str(signature),
+            codegen.magic_tuple(),
+            numba.config.BOUNDSCHECK,
+            _OPTIONS,
+        )
+        digest = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+        name = f"{self._py_func.__name__}-{digest}"
+        return caching.IndexDataCacheFile(self.cache_path, name, digest)
+
+    def _index_key(self, signature: Any, codegen: Any) -> str:
+        return str(signature)
+
+    def _load_overload(self, signature: Any, context: Any) -> Any:
+        self._cache_file = self._file_for(signature, context.codegen())
+        return super()._load_overload(signature, context)
+
+    def _save_overload(self, signature: Any, result: Any) -> None:
+        self._cache_file = self._file_for(signature, result.codegen)
+        with suppress(OSError):  # A full disk costs the next process time, not this one its result.
+            super()._save_overload(signature, result)
+
+
+def _formula(value: Any, seen: set[Any]) -> Iterator[Any]:
+    """Everything that decides what `value` compiles to, as it is loaded in this process."""
+    value = getattr(value, "py_func", value)
+    if isinstance(value, bool | int | float | str | None):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _formula(item, seen)
+    elif isinstance(value, CodeType):
+        yield value.co_code, value.co_names, value.co_varnames
+        yield from _formula(value.co_consts, seen)
+    elif isinstance(value, FunctionType) and value not in seen:
+        seen.add(value)
+        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
+        parts = (value.__code__, value.__defaults__, cells, _TYPED_VERSIONS.get(value))
+        yield from _formula(parts + _globals_of(value), seen)
+
+
+def _globals_of(function: FunctionType) -> tuple[Any, ...]:
+    """The globals that `function` names, also as attributes of a tdref module."""
+    names = list(_names_in(function.__code__))
+    found = [function.__globals__.get(name) for name in names]
+    for module in list(found):
+        if isinstance(module, ModuleType) and module.__name__.startswith("tdref."):
+            found += [vars(module).get(name) for name in names]
+    return tuple(found)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
