@@ -34,6 +34,12 @@ def typed_version_of(function: Callable[..., Any]) -> Callable[[Function], Funct
     return register
 
 
+def named_after(owner: Callable[..., Any], closure: Function) -> Function:
+    """Give a closure a name of its own. Numba links machine code by name."""
+    closure.__name__ = closure.__qualname__ = f"{owner.__name__}_{closure.__name__}"
+    return closure
+
+
 def compiled(function: Callable[..., Any], *, allocates: bool = True) -> Any:
     """Compile a loop on first use. The Python original stays at `.py_func`.
 
