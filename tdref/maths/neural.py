@@ -1,0 +1,104 @@
+"""Losses for a torch network that maps a batch of states to action values of shape [B, actions].
+
+Each loss is the mean of δ²/2 with the target held constant, so its gradient is the semi-gradient.
+`actions`, `rewards` and `terminated` have shape [B]. For an m-step loss, `rewards` holds each row's
+discounted sum, `next_states` the state after it, and `steps` how many rewards were summed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tdref.extras import require
+from tdref.maths.arrays import non_negative, unit_interval
+from tdref.maths.control_steps import half_squared_error, m_step_target, updated
+from tdref.maths.neural_batch import Batch
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+Network: TypeAlias = Callable[[Any], "Tensor"]
+
+
+def sarsa_loss(
+    network: Network,
+    *,
+    states: Any,
+    actions: Any,
+    rewards: Any,
+    next_states: Any,
+    next_actions: Any,
+    terminated: Any,
+    gamma: float,
+    steps: Any = None,
+) -> Tensor:
+    """The loss against the value of the action that was taken next."""
+    batch = Batch(network, states, actions, rewards, next_states, terminated)
+    return _loss(batch, batch.next_value_of(next_actions, network), gamma, steps)
+
+
+def dqn_loss(
+    network: Network,
+    *,
+    states: Any,
+    actions: Any,
+    rewards: Any,
+    next_states: Any,
+    terminated: Any,
+    gamma: float,
+    target_network: Network | None = None,
+    steps: Any = None,
+) -> Tensor:
+    """The loss against the largest next value, by `target_network` if there is one."""
+    batch = Batch(network, states, actions, rewards, next_states, terminated)
+    scorer = network if target_network is None else target_network
+    return _loss(batch, batch.next_q(scorer).amax(1), gamma, steps)
+
+
+def double_dqn_loss(
+    network: Network,
+    *,
+    target_network: Network,
+    states: Any,
+    actions: Any,
+    rewards: Any,
+    next_states: Any,
+    terminated: Any,
+    gamma: float,
+    steps: Any = None,
+) -> Tensor:
+    """The loss where `network` picks the next action and `target_network` scores it.
+
+    Of tied actions, the first is picked.
+    """
+    batch = Batch(network, states, actions, rewards, next_states, terminated)
+    greedy = batch.next_q(network).argmax(1, keepdim=True)
+    return _loss(batch, batch.next_q(target_network).gather(1, greedy).squeeze(1), gamma, steps)
+
+
+def _loss(batch: Batch, next_values: Tensor, gamma: float, steps: Any) -> Tensor:
+    gamma = float(unit_interval("gamma", gamma))
+    going_on = m_step_target(batch.rewards, next_values, gamma, batch.step_counts(steps), False)
+    ended = m_step_target(batch.rewards, next_values, gamma, 1, True)
+    targets = ended.where(batch.terminated, going_on)
+    return half_squared_error(targets, batch.estimates).mean()
+
+
+def semi_gradient_step(network: nn.Module, *, loss: Tensor, alpha: float) -> None:
+    """Change the weights in place by w += α·δ·∇q, averaged over the rows of `loss`.
+
+    `loss` comes from one of the losses above. No optimiser is needed, and `.grad` is left alone.
+    """
+    torch = require("torch", extra="torch")
+    alpha = float(non_negative("alpha", alpha))
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    if not (weights and isinstance(loss, torch.Tensor) and loss.requires_grad and loss.ndim == 0):
+        raise ValueError("loss must be a scalar tensor with a gradient in the network's weights")
+    slopes = torch.autograd.grad(loss, weights, allow_unused=True)
+    if all(slope is None for slope in slopes):
+        raise ValueError("loss does not depend on this network's weights")
+    with torch.no_grad():
+        for weight, slope in zip(weights, slopes, strict=True):
+            if slope is not None:  # The slope of δ²/2 is −δ∇q.
+                weight.copy_(updated(weight, -slope, alpha))

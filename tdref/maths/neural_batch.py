@@ -1,0 +1,150 @@
+"""A batch of transitions as checked tensors, beside a network's estimates for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tdref.extras import require
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@cache
+def _torch() -> Any:
+    return require("torch", extra="torch")
+
+
+class Batch:
+    """Runs the network on `states`. Only `estimates` carries a gradient."""
+
+    def __init__(
+        self,
+        network: Callable[[Any], Tensor],
+        states: Any,
+        actions: Any,
+        rewards: Any,
+        next_states: Any,
+        terminated: Any,
+    ) -> None:
+        torch = _torch()
+        states = _as_input(network, states)
+        q = network(states)
+        if not (isinstance(q, torch.Tensor) and q.ndim == 2 and q.shape[1]):
+            got = f"shape {list(q.shape)}" if isinstance(q, torch.Tensor) else type(q).__name__
+            raise ValueError(f"network(states) must be a tensor of shape [B, actions], got {got}")
+        self.shape, self.device = q.shape, q.device
+        # Half precision would round the target, and overflow on its square.
+        self.dtype = torch.float64 if q.dtype == torch.float64 else torch.float32
+        self.estimates = self._pick(self._widened(q), "actions", self._column("actions", actions))
+        self.rewards = self._widened(self._column("rewards", rewards))
+        self.terminated = self._flags(self._column("terminated", terminated))
+        self.next_states = self._without_terminal(_as_input(network, next_states), states)
+
+    def next_q(self, network: Callable[[Any], Tensor]) -> Tensor:
+        """The action values of the next states, as constants."""
+        with _torch().no_grad():
+            q = network(self.next_states)
+        if q.shape != self.shape:
+            raise ValueError(
+                f"the action values of next_states have shape {list(q.shape)}, "
+                f"but those of states have shape {list(self.shape)}"
+            )
+        return self._widened(q.detach() if q.requires_grad else q)
+
+    def next_value_of(self, next_actions: Any, network: Callable[[Any], Tensor]) -> Tensor:
+        """The value of each next action. That of a terminal row is not read."""
+        column = self._column("next_actions", next_actions).masked_fill(self.terminated, 0)
+        return self._pick(self.next_q(network), "next_actions", column)
+
+    def step_counts(self, steps: Any) -> Any:
+        """How many rewards each row holds: one number for all, or one for each."""
+        if steps is None:
+            return 1
+        counts = _as_tensor("steps", steps)
+        counts = self._widened(self._column("steps", counts) if counts.ndim else counts)
+        wrong = (counts < 1) | (counts.frac() != 0)
+        if wrong.any():
+            raise ValueError(f"steps must be whole numbers, 1 or more, got {counts[wrong][0]:g}")
+        return counts
+
+    def _column(self, name: str, values: Any) -> Tensor:
+        column = _as_tensor(name, values)
+        if column.shape != self.shape[:1]:
+            raise ValueError(
+                f"{name} has shape {list(column.shape)}, but network(states) has shape "
+                f"{list(self.shape)}: expected [{self.shape[0]}]"
+            )
+        if column.requires_grad:
+            column = column.detach()
+        return column if column.device == self.device else column.to(self.device)
+
+    def _widened(self, values: Tensor) -> Tensor:
+        return values if values.dtype == self.dtype else values.to(self.dtype)
+
+    def _flags(self, column: Tensor) -> Tensor:
+        flags = column.bool()
+        if flags is not column and not column.equal(flags.to(column.dtype)):
+            wrong = column[column != flags][0]
+            raise ValueError(f"terminated must hold Booleans, or only 0 and 1, got {wrong:g}")
+        return flags
+
+    def _pick(self, q: Tensor, name: str, actions: Tensor) -> Tensor:
+        if len(actions):
+            if actions.is_floating_point() or actions.dtype == _torch().bool:
+                raise TypeError(f"{name} must hold integers, got {actions.dtype}")
+            for action in map(int, actions.aminmax()):
+                if not 0 <= action < q.shape[1]:
+                    raise ValueError(
+                        f"{name} holds {action}, out of range for a network with "
+                        f"{q.shape[1]} actions"
+                    )
+        return q.gather(1, actions.long().unsqueeze(1)).squeeze(1)
+
+    def _without_terminal(self, next_states: Any, states: Any) -> Any:
+        """Put each terminal row's own state in place of its next one.
+
+        Masking the network's output would not do: batch normalisation spreads NaN to other rows.
+        """
+        if isinstance(states, Mapping):
+            return {key: self._without_terminal(next_states[key], states[key]) for key in states}
+        if isinstance(states, tuple):
+            return tuple(map(self._without_terminal, next_states, states))
+        if next_states.shape != states.shape or states.shape[:1] != self.shape[:1]:
+            raise ValueError(
+                f"states has shape {list(states.shape)} and next_states {list(next_states.shape)}"
+                f": expected one shape, with the {self.shape[0]} rows of network(states)"
+            )
+        terminated = self.terminated.to(states.device).view(-1, *[1] * (states.ndim - 1))
+        return states.where(terminated, next_states)
+
+
+def _as_tensor(name: str, values: Any) -> Tensor:
+    torch = _torch()
+    if isinstance(values, torch.Tensor):
+        return values
+    # Through a NumPy copy: Python floats stay double, and reversed or read-only arrays work.
+    array = np.array(values, order="C")
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got {array.dtype} in a {type(values)}")
+    return torch.from_numpy(array)
+
+
+def _as_input(network: Any, states: Any) -> Any:
+    """Tensors go in as they are. Other arrays take the device and precision of the weights."""
+    torch = _torch()
+    if isinstance(states, torch.Tensor):
+        return states
+    if isinstance(states, Mapping):
+        return {key: _as_input(network, part) for key, part in states.items()}
+    if isinstance(states, tuple) and all(isinstance(part, torch.Tensor) for part in states):
+        return states
+    tensor = _as_tensor("states and next_states", states)
+    weight = next(network.parameters(), None) if isinstance(network, torch.nn.Module) else None
+    if weight is None:
+        return tensor
+    return tensor.to(weight) if tensor.is_floating_point() else tensor.to(weight.device)

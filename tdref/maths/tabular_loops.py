@@ -1,0 +1,202 @@
+"""One step of every tabular method. Replay and training both call `learn`.
+
+The arithmetic is all in the step functions. Nothing here checks an index: callers do that first.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tdref.maths.compiled import compiled, step, typed_version_of
+from tdref.maths.control_steps import (
+    accumulating_mark,
+    beats,
+    clearing_mark,
+    credited,
+    decayed,
+    dutch_mark,
+    epsilon_greedy_probability,
+    expectation_step,
+    replacing_mark,
+    true_online_update,
+    updated,
+    watkins_cut,
+)
+from tdref.maths.learner import (
+    ACCUMULATING,
+    CLEARING,
+    DUTCH,
+    EXPECTATION,
+    MAXIMUM,
+    NEXT_ACTION,
+    REPLACING,
+    WINDOW,
+    Learner,
+    Rates,
+)
+from tdref.maths.steps import Number, error, return_step, td_error
+from tdref.maths.transitions import Transition
+
+_SMALLEST_NORMAL = sys.float_info.min
+
+
+@step
+def learn(learner: Learner, rates: Rates, move: Transition, coin: int) -> None:
+    """Update the learner's table number `coin` from one transition."""
+    if learner.memory == WINDOW:
+        _learn_from_window(learner, rates, move, coin)
+    else:
+        _learn_from_traces(learner, rates, move)
+
+
+@step
+def _learn_from_window(learner: Learner, rates: Rates, move: Transition, coin: int) -> None:
+    """Update the oldest step once the window is full, and every step when the episode ends."""
+    states, actions, rewards = learner.states, learner.actions, learner.numbers
+    count = learner.held[0] + 1
+    newest = count - 1
+    states[newest], actions[newest], rewards[newest] = move.state, move.action, move.reward
+    done = move.terminated | move.truncated
+    while count == len(states) or (done and count > 0):
+        next_value = _next_value(learner, rates, move, coin)
+        target = return_step(move.reward, next_value, 0, rates.gamma, move.terminated, True)
+        for row in range(count - 2, -1, -1):
+            target = return_step(rewards[row], 0, target, rates.gamma, False, False)
+        entry = coin, states[0], actions[0]
+        estimate = learner.tables[entry]
+        learner.tables[entry] = updated(estimate, error(target, estimate), rates.alpha)
+        count -= 1
+        for row in range(count):
+            states[row], actions[row] = states[row + 1], actions[row + 1]
+            rewards[row] = rewards[row + 1]
+    learner.held[0] = count
+
+
+@step
+def _learn_from_traces(learner: Learner, rates: Rates, move: Transition) -> None:
+    """Compute δ; then mark, update and decay each pair that has a trace."""
+    tables, states, actions, traces = (
+        learner.tables,
+        learner.states,
+        learner.actions,
+        learner.numbers,
+    )
+    done = move.terminated | move.truncated
+    next_value = _next_value(learner, rates, move, 0)
+    value = tables[0, move.state, move.action]
+    delta = td_error(move.reward, value, next_value, rates.gamma, move.terminated)
+    next_is_greedy = True
+    if learner.bootstrap == MAXIMUM and not done:
+        next_is_greedy = not beats(next_value, tables[0, move.next_state, move.next_action])
+
+    kept = 0
+    for row in range(_remember(learner, move.state, move.action)):
+        state, action = states[row], actions[row]
+        same_state = state == move.state
+        visited = same_state and action == move.action
+        trace = _marked(learner.memory, traces[row], rates.alpha, visited, same_state)
+        estimate = tables[0, state, action]
+        if learner.memory == DUTCH:
+            drift = learner.drift[0]
+            estimate = true_online_update(estimate, delta, drift, trace, rates.alpha, visited)
+        else:
+            estimate = credited(estimate, delta, trace, rates.alpha)
+        tables[0, state, action] = estimate
+        trace = decayed(trace, rates.gamma, rates.lam, move.terminated, move.truncated)
+        trace = watkins_cut(trace, next_is_greedy)
+        if not _vanished(trace):
+            states[kept], actions[kept], traces[kept] = state, action, trace
+            kept += 1
+    learner.held[0] = kept
+    if learner.memory == DUTCH:
+        # With no trace left, the drift's two terms cancel.
+        learner.drift[0] = error(tables[0, move.next_state, 0], next_value) if kept else 0
+
+
+@step
+def _remember(learner: Learner, state: int, action: int) -> int:
+    """Give a pair a trace of 0 unless it has one. Returns how many pairs then have one."""
+    count = learner.held[0]
+    for row in range(count - 1, -1, -1):
+        if learner.states[row] == state and learner.actions[row] == action:
+            return count
+    learner.states[count], learner.actions[count], learner.numbers[count] = state, action, 0
+    return count + 1
+
+
+@step
+def _marked(memory: int, trace: Number, alpha: Number, visited: bool, same_state: bool) -> Number:
+    if memory == ACCUMULATING:
+        return accumulating_mark(trace, visited)
+    if memory == REPLACING:
+        return replacing_mark(trace, visited)
+    if memory == CLEARING:
+        return clearing_mark(trace, visited, same_state)
+    return dutch_mark(trace, alpha, visited)
+
+
+def _vanished(trace: Number) -> bool:
+    return trace == 0
+
+
+@typed_version_of(_vanished)
+def _vanished_float(trace: Any) -> Callable[[float], bool]:
+    # A subnormal trace is slow to multiply, and rounding can hold it above 0 for ever.
+    return lambda trace: abs(trace) < _SMALLEST_NORMAL
+
+
+@step
+def _next_value(learner: Learner, rates: Rates, move: Transition, coin: int) -> Number:
+    """What the method takes the next state to be worth. After a termination nothing is read."""
+    if move.terminated:
+        return 0
+    tables, state = learner.tables, move.next_state
+    if learner.bootstrap == NEXT_ACTION:
+        return tables[0, state, move.next_action]
+    greedy = _greedy_action(tables, coin, state)
+    if learner.bootstrap == MAXIMUM:
+        return tables[0, state, greedy]
+    if learner.bootstrap == EXPECTATION:
+        return _epsilon_greedy_value(tables, state, tables[0, state, greedy], rates.epsilon)
+    return tables[1 - coin, state, greedy]
+
+
+@step
+def _greedy_action(tables: np.ndarray, table: int, state: int) -> int:
+    greedy, best = 0, tables[table, state, 0]
+    for action in range(1, tables.shape[2]):
+        if beats(tables[table, state, action], best):
+            greedy, best = action, tables[table, state, action]
+    return greedy
+
+
+@step
+def _epsilon_greedy_value(tables: np.ndarray, state: int, best: Number, epsilon: Number) -> Number:
+    actions, ties, total = tables.shape[2], 0, 0
+    for action in range(actions):
+        ties += not beats(best, tables[0, state, action])
+    for action in range(actions):
+        value = tables[0, state, action]
+        probability = epsilon_greedy_probability(epsilon, actions, ties, not beats(best, value))
+        if probability != 0:  # An action that is never taken may be worth −inf.
+            total = expectation_step(total, probability, value)
+    return total
+
+
+def _replay(learner: Learner, rates: Rates, columns: Transition, coins: np.ndarray) -> None:
+    for t in range(len(coins)):
+        move = Transition(
+            columns.state[t],
+            columns.action[t],
+            columns.reward[t],
+            columns.next_state[t],
+            columns.next_action[t],
+            columns.terminated[t],
+            columns.truncated[t],
+        )
+        learn(learner, rates, move, coins[t])
+
+
+replay = compiled(_replay, allocates=False)
