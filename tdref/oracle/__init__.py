@@ -1,0 +1,1 @@
+"""Tests other people's code against the reference maths, and explains what differs."""

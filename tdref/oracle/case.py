@@ -1,0 +1,221 @@
+"""One test case, and the views of it that a subject may ask for by name."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tdref
+from tdref.extras import require
+from tdref.maths.arrays import like, to_numpy
+from tdref.oracle.form import Form
+
+# Inside an episode, what a row knows of its successor is what the next row knows of itself.
+SUCCESSORS = {
+    "values": "next_values",
+    "q_values": "next_q",
+    "target_q": "next_target_q",
+    "policy": "next_policy",
+    "legal_now": "legal",
+    "states": "next_states",
+    "actions": "next_actions",
+}
+
+
+class Step(NamedTuple):
+    """One time step of a case, for every column at once. What the case lacks is None."""
+
+    observation: Any
+    action: Any
+    reward: Any
+    next_observation: Any
+    terminated: Any
+    truncated: Any
+    done: Any
+    episode_start: Any
+    value: Any
+    next_value: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Case:
+    """One input to a reference function. Each parameter and view is an attribute.
+
+    An attribute is a fresh array in the subject's layout, library and dtype. `rows` holds the
+    same data as NumPy [time, batch] arrays, `tables` what has no time axis, and `scalars` the rest.
+    """
+
+    rows: dict[str, np.ndarray]
+    scalars: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, np.ndarray] = field(default_factory=dict)
+    form: Form = field(default_factory=Form)
+    integer_rewards: bool = False  # An environment that plays this case emits them as `int`.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of time steps, and of columns."""
+        return next(iter(self.rows.values())).shape[:2]
+
+    def with_rows(self, **rows: np.ndarray) -> "Case":
+        return replace(self, rows=self.rows | rows)
+
+    def with_scalars(self, **scalars: Any) -> "Case":
+        return replace(self, scalars=self.scalars | scalars)
+
+    def coherent(self) -> "Case":
+        """This case with each successor inside an episode set to the next row."""
+        rows = dict(self.rows)
+        for now, successor in SUCCESSORS.items():
+            if now in rows and successor in rows:
+                inside = ~self.raw("dones")[:-1]
+                rows[successor] = rows[successor].copy()
+                rows[successor][:-1][inside] = rows[now][1:][inside]
+        return replace(self, rows=rows)
+
+    def names(self) -> list[str]:
+        """Everything that a subject may ask for."""
+        stored = [*self.rows, *self.scalars, *self.tables]
+        derived = [name for name, view in VIEWS.items() if set(view.needs) <= set(stored)]
+        return list(dict.fromkeys([*stored, *derived, "time_axis", "case"]))
+
+    def raw(self, name: str) -> Any:
+        """A parameter or view as the oracle keeps it: NumPy, and [time, batch] if it has rows."""
+        for stored in (self.rows, self.scalars, self.tables):
+            if name in stored:
+                return stored[name]
+        return VIEWS[name].compute(self)
+
+    def view(self, name: str) -> Any:
+        """A parameter or view as the subject gets it."""
+        if name in ("case", "time_axis"):
+            return self if name == "case" else self.form.time_axis
+        value = self.raw(name)
+        if not isinstance(value, np.ndarray):
+            return value
+        if name in ("last_value", "last_done"):
+            value = self.form.arrange_row(value)
+        elif name not in self.tables:
+            value = self.form.arrange(value)
+        return self.form.convert(value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("rows", "scalars", "tables"):  # As while unpickling.
+            raise AttributeError(name)
+        if name not in self.names():
+            raise AttributeError(f"this case has no {name!r}; it has {', '.join(self.names())}")
+        return self.view(name)
+
+    @property
+    def steps(self) -> list[Step]:
+        """The time steps in order, to feed to a buffer."""
+        return list(self._steps())
+
+    def _steps(self) -> Iterator[Step]:
+        names = self.names()
+        sources = [
+            name if name in names else None
+            for name in (
+                "observations", "actions", "rewards", "next_observations", "terminated",
+                "truncated", "dones", "episode_starts", "values", "next_values",
+            )
+        ]  # fmt: skip
+        columns = [None if name is None or name in self.tables else self.raw(name) for name in sources]
+        for t in range(self.shape[0]):
+            yield Step._make(
+                None if rows is None else self.form.convert(self.form.arrange_row(rows[t]))
+                for rows in columns
+            )
+
+    def critic(self, observations: Any, of: str | None = None) -> Any:
+        """Look up the value of each observation, or its action values if the case has those.
+
+        `of` picks another row to look up, such as "target_q". Torch in, torch out.
+        """
+        of = of or ("q_values" if "q_values" in self.rows else "values")
+        positions = to_numpy("observations", observations)
+        t, column, final = np.moveaxis(positions.astype(int), -1, 0)
+        last = self.shape[0] - 1
+        successor = (final == 1) | (t > last)
+        both = np.stack([self.rows[of], self.rows[SUCCESSORS[of]]])
+        found = np.asarray(both[successor.astype(int), np.minimum(t, last), column])
+        if found.dtype.kind != "f":
+            return replace(self.form, float_flags=False).convert(found)
+        return like(observations, found.astype(np.promote_types(positions.dtype, np.float32)))
+
+    def __repr__(self) -> str:
+        from tdref.oracle.source import source_of
+
+        return source_of(self)
+
+
+class View(NamedTuple):
+    needs: tuple[str, ...]
+    compute: Callable[[Case], Any]
+
+
+def _one_row_later(case: Case) -> np.ndarray:
+    dones = case.raw("dones")
+    return np.concatenate([np.ones_like(dones[:1]), dones[:-1]])
+
+
+def _bootstrapped_rewards(case: Case) -> np.ndarray:
+    rows = case.rows
+    time_limits = rows["truncated"] & ~rows["terminated"]
+    return tdref.n_step_returns(
+        rows["rewards"],
+        next_values=rows["next_values"],
+        gamma=case.scalars["gamma"],
+        n=1,
+        terminated=~time_limits,
+    )
+
+
+def _td_errors(case: Case) -> np.ndarray:
+    names = ("rewards", "values", "next_values", "gamma", "terminated")
+    return tdref.td_errors(**{name: case.raw(name) for name in names})
+
+
+def _observations(case: Case) -> np.ndarray:
+    """Each is (t, column, 0). An episode's final observation is (t of its last step, column, 1)."""
+    return np.stack([*np.indices(case.shape), np.zeros(case.shape)], axis=-1)
+
+
+def _next_observations(case: Case) -> np.ndarray:
+    return _observations(case) + np.where(case.raw("dones")[..., None], [0, 0, 1], [1, 0, 0])
+
+
+def _transitions(case: Case) -> list[Any]:
+    columns = [case.rows[name][:, 0].tolist() for name in _TRANSITION]
+    return [tdref.Transition(*fields) for fields in zip(*columns, strict=True)]
+
+
+def one_hot_network(values: Any) -> Any:
+    """A linear network whose output for the one-hot state s is `values[s]`, a tensor."""
+    nn = require("torch", extra="torch").nn
+    network = nn.Linear(*values.shape, bias=False, device="meta")  # Leaves torch's seed alone.
+    network.weight = nn.Parameter(values.T.clone())
+    return network
+
+
+_FLAGS = ("terminated", "truncated")
+_CRITIC = ("rewards", "next_values", "gamma", *_FLAGS)
+_TRANSITION = ("states", "actions", "rewards", "next_states", "next_actions", *_FLAGS)
+VIEWS = {
+    "dones": View(_FLAGS, lambda case: case.rows["terminated"] | case.rows["truncated"]),
+    "episode_starts": View(_FLAGS, _one_row_later),
+    "last_done": View(_FLAGS, lambda case: case.raw("dones")[-1]),
+    "discounts": View(
+        ("gamma", *_FLAGS), lambda case: np.where(case.raw("dones"), 0.0, case.scalars["gamma"])
+    ),
+    "last_value": View(("next_values",), lambda case: case.rows["next_values"][-1]),
+    "values_with_last": View(
+        ("values", "next_values"),
+        lambda case: np.concatenate([case.rows["values"], case.rows["next_values"][-1:]]),
+    ),
+    "bootstrapped_rewards": View(_CRITIC, _bootstrapped_rewards),
+    "td_errors": View(("values", *_CRITIC), _td_errors),
+    "observations": View(_FLAGS, _observations),
+    "next_observations": View(_FLAGS, _next_observations),
+    "transitions": View(_TRANSITION, _transitions),
+}

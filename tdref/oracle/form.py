@@ -1,0 +1,109 @@
+"""How a subject wants its arrays: layout, library, dtype and device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tdref.extras import require
+from tdref.maths.arrays import is_tensor
+
+LAYOUTS = ("T", "TB", "BT", "TB1", "BT1")
+LIBRARIES = ("numpy", "torch", "jax")
+EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+
+
+def one_of(name: str, value: Any, choices: Any) -> None:
+    """Refuse a value that is not among `choices`."""
+    if value not in list(choices):
+        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
+
+
+@dataclass(frozen=True)
+class Form:
+    """The oracle keeps every case as float64 [time, batch]. A form converts to and from that."""
+
+    layout: str = "T"
+    array: str = "numpy"
+    dtype: str = "float32"
+    device: str | None = None
+    float_flags: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("layout", self.layout, LAYOUTS)
+        one_of("array", self.array, LIBRARIES)
+        one_of("dtype", self.dtype, EPSILON)
+        if self.array == "numpy" and self.dtype == "bfloat16":
+            raise ValueError('NumPy has no bfloat16; pass array="torch" or array="jax"')
+        if self.array == "numpy" and self.device not in (None, "cpu"):
+            raise ValueError(f'device is {self.device!r}; that needs array="torch" or array="jax"')
+
+    @property
+    def time_axis(self) -> int:
+        return self.layout.index("T")
+
+    def arrange(self, rows: np.ndarray) -> np.ndarray:
+        """[time, batch, ...] in this layout."""
+        if self.layout == "T":
+            return rows[:, 0]
+        if self.time_axis:
+            rows = rows.swapaxes(0, 1)
+        return rows[..., None] if self.layout.endswith("1") and rows.ndim == 2 else rows
+
+    def arrange_row(self, row: np.ndarray) -> np.ndarray:
+        """One time step, [batch, ...], in this layout."""
+        return np.asarray(self.arrange(row[None]).take(0, self.time_axis))
+
+    def time_major(self, output: np.ndarray) -> np.ndarray:
+        """An output in this layout as [time, batch]."""
+        output = output.reshape(output.shape[0], -1)
+        return output.T if self.time_axis else output
+
+    def index(self, t: int, column: int) -> tuple[int, ...]:
+        """Where a row of a column lies in this layout."""
+        return tuple({"T": t, "B": column, "1": 0}[axis] for axis in self.layout)
+
+    def representable(self, numbers: np.ndarray) -> np.ndarray:
+        """Float64 numbers that this dtype holds exactly, close to the given ones."""
+        if self.dtype == "bfloat16":
+            bits = numbers.astype(np.float32).view(np.uint32) & np.uint32(0xFFFF0000)
+            return bits.view(np.float32).astype(np.float64)
+        return numbers.astype(self.dtype).astype(np.float64)
+
+    def convert(self, array: np.ndarray) -> Any:
+        """A fresh copy, in this library and dtype, on this device."""
+        kind = array.dtype.kind
+        is_float = kind == "f" or (kind == "b" and self.float_flags)
+        dtype = self.dtype if is_float else array.dtype.name
+        if self.array == "numpy":
+            return np.array(array, dtype, order="C")
+        array = np.array(array, order="C")
+        if self.array == "torch":
+            torch = require("torch", extra="torch")
+            return torch.from_numpy(array).to(self.device or "cpu", getattr(torch, dtype))
+        jax = require("jax", extra="jax")
+        array = array.astype(jax.dtypes.canonicalize_dtype(jax.numpy.dtype(dtype)))
+        return jax.device_put(array, jax.devices(self.device)[0])
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """JAX narrows float64 to float32 unless it is told not to."""
+        if (self.array, self.dtype) != ("jax", "float64"):
+            yield
+            return
+        with require("jax", extra="jax").enable_x64(True):
+            yield
+
+
+def read_output(output: Any) -> np.ndarray:
+    """Whatever a subject returned, as a float64 copy."""
+    if is_tensor(output):
+        output = output.numpy(force=True) if output.is_complex() else output.detach().cpu().double()
+    elif isinstance(output, list | tuple) and output and not isinstance(output[0], float):
+        return np.array([read_output(part) for part in output])
+    array = np.asarray(output)
+    if output is None or array.dtype.kind in "cSU":
+        raise TypeError("expected real numbers")
+    return array.astype(np.float64)

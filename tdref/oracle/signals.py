@@ -1,0 +1,9 @@
+"""How code inside a subject tells the oracle of a fault that no number would show."""
+
+
+class FaultSeen(Exception):
+    """Raised inside a subject. The oracle reports it under `fault`, a name from the catalogue."""
+
+    def __init__(self, fault: str, detail: str) -> None:
+        super().__init__(detail)
+        self.fault = fault
