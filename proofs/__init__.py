@@ -1,0 +1,50 @@
+"""The proofs of tdref's formulas, as objects that tests run and pages are drawn from.
+
+`CHAPTERS` maps each topic to its theorems and slips in teaching order, and `THEOREMS` lists them
+all. A `Theorem` has `parts` to show in order: a `Derivation` (a lemma or a result, with `claim`,
+`conditions` and `chains` of `lines`), an `Example` or `Counterexample` (`claim`, `given`, `sides`),
+or a `Check` (`pairs`). `latex` prints terms, numbers, equations and assumptions; `equations_of`
+spells out each of a theorem's `definitions`; `given_latex` prints an instance's values.
+"""
+
+from proofs.core.terms import Unproved
+from proofs.derive import Chain, Condition, Derivation, Line
+from proofs.printing import equations_of, given_latex, latex
+from proofs.theorem import Check, Counterexample, Example, Theorem
+from proofs.theorems import advantages, averages, episodes, returns
+
+CHAPTERS: dict[str, tuple[Theorem, ...]] = {
+    "Returns and TD errors": (returns.unrolling,),
+    "k-step advantages": (returns.telescoping,),
+    "The EWMA": (averages.moving_average, averages.repeated_sample, averages.weights_sum_to_one),
+    "GAE": (
+        advantages.finite_gae,
+        advantages.cut_off_mixture,
+        advantages.infinite_gae,
+        advantages.mixture_at_one,
+        advantages.ends_of_lambda,
+        advantages.backward_loop,
+        episodes.episode_ends,
+        episodes.loop_without_flags,
+        episodes.lambda_return,
+        episodes.per_step_rates,
+    ),
+}
+THEOREMS = tuple(theorem for chapter in CHAPTERS.values() for theorem in chapter)
+
+__all__ = [
+    "CHAPTERS",
+    "THEOREMS",
+    "Chain",
+    "Check",
+    "Condition",
+    "Counterexample",
+    "Derivation",
+    "Example",
+    "Line",
+    "Theorem",
+    "Unproved",
+    "equations_of",
+    "given_latex",
+    "latex",
+]

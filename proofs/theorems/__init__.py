@@ -1,0 +1,1 @@
+"""The theorems and slips, one module for each topic."""
