@@ -11,7 +11,23 @@ from proofs.core.terms import Unproved
 from proofs.derive import Chain, Condition, Derivation, Line
 from proofs.printing import equations_of, given_latex, latex
 from proofs.theorem import Check, Counterexample, Example, Theorem
-from proofs.theorems import advantages, averages, episodes, returns
+from proofs.theorems import (
+    advantages,
+    averages,
+    bellman,
+    correction,
+    episodes,
+    loops,
+    neural,
+    off_policy,
+    optimality,
+    policies,
+    returns,
+    tokens,
+    trace_variants,
+    traces,
+    updates,
+)
 
 CHAPTERS: dict[str, tuple[Theorem, ...]] = {
     "Returns and TD errors": (returns.unrolling,),
@@ -27,7 +43,40 @@ CHAPTERS: dict[str, tuple[Theorem, ...]] = {
         episodes.episode_ends,
         episodes.loop_without_flags,
         episodes.lambda_return,
-        episodes.per_step_rates,
+        loops.symbolic_loops,
+    ),
+    "Bellman equations": (
+        bellman.bellman_equation,
+        bellman.greedy_equation,
+        optimality.optimal_values,
+        optimality.any_next_action,
+    ),
+    "Sarsa and Q-learning": (
+        updates.one_step_updates,
+        policies.expected_sarsa,
+        policies.epsilon_greedy_policy,
+        policies.double_q,
+        policies.maximum_scan,
+    ),
+    "Multi-step targets": (updates.m_step_targets, updates.off_policy_max),
+    "Sarsa(λ) and the back-correction": (
+        traces.trace_contents,
+        traces.update_after_decay,
+        traces.recent_is_larger,
+        traces.capping_is_clearing,
+        correction.back_correction,
+        correction.lost_alpha,
+        traces.forward_and_backward,
+        traces.online_is_offline,
+        trace_variants.watkins_traces,
+        trace_variants.true_online,
+    ),
+    "Neural TD": (neural.semi_gradient, neural.full_gradient),
+    "Tokens and off-policy corrections": (
+        tokens.token_gae,
+        off_policy.vtrace,
+        off_policy.retrace,
+        off_policy.per_step_rates,
     ),
 }
 THEOREMS = tuple(theorem for chapter in CHAPTERS.values() for theorem in chapter)

@@ -89,6 +89,11 @@ def suppose(
     return Condition(words, Hypothesis(equation, for_all), example)
 
 
+def nonzero(words: str, value: Term, example: Values) -> Condition:
+    """The only way to cancel a division."""
+    return suppose(words, equal(value * (1 / value), 1), example=example)
+
+
 def lemma(derivation: Derivation) -> Derivation:
     return replace(derivation, is_lemma=True)
 

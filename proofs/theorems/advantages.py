@@ -9,13 +9,12 @@ from proofs.core.terms import Series, Sum, Term, Value, define, equal, run
 from proofs.derive import Condition, by_induction, derive, lemma
 from proofs.sums import termwise
 from proofs.theorem import Counterexample, Part, slip, theorem
-from proofs.theorems.backward import backward, unrolled
-from proofs.theorems.notation import N, V, delta, ell, gamma, j, k, lam, r, t
+from proofs.theorems.backward import backward, decayed_sum
+from proofs.theorems.notation import HALF, N, V, delta, ell, gamma, j, k, lam, r, t
 from proofs.theorems.returns import k_step_advantage, telescoping
 from tdref.maths.steps import gae_step
 
 A = k_step_advantage
-HALF = Fraction(1, 2)
 
 weighted_error = (gamma * lam) ** ell * delta(t + ell)
 gae = define(r"A^{\mathrm{GAE}}_{#1:#1+#2}", (t, N), Sum(ell, N, weighted_error))
@@ -172,15 +171,7 @@ def ends_of_lambda() -> list[Part]:
 )
 def backward_loop() -> list[Part]:
     """One pass from the last row to the first, with tdref's own step, builds the whole sum."""
-    return [
-        *unrolled(
-            "The loop",
-            looped,
-            gain=delta,
-            decay=lambda row: gamma * lam,
-            weight=lambda rows: (gamma * lam) ** rows,
-        )
-    ]
+    return [*decayed_sum("The loop", looped, delta)]
 
 
 @slip("S3", "Finite GAE is the infinite mixture, cut off or renormalised", corrected_by=finite_gae)

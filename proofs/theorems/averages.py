@@ -5,7 +5,7 @@ from fractions import Fraction
 import tdref
 from proofs.core.rules import inside
 from proofs.core.terms import Function, Sum, Term, Value, Variable, equal, previous, run
-from proofs.derive import by_induction, derive, suppose
+from proofs.derive import by_induction, derive, nonzero
 from proofs.sums import first_term
 from proofs.theorem import Counterexample, Example, Part, slip, theorem
 from proofs.theorems.notation import i, lam, n
@@ -86,11 +86,7 @@ def moving_average() -> list[Part]:
         ),
         (..., "the moving average", closed),
         given=[
-            suppose(
-                "the weights do not sum to 0, which holds for 0 ≤ λ < 1",
-                equal(missing * (1 / missing), 1),
-                example={lam: NINE_TENTHS},
-            )
+            nonzero("the weights do not sum to 0, as when 0 ≤ λ < 1", missing, {lam: NINE_TENTHS})
         ],
     )
     temperatures = Example(

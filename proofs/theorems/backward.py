@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from proofs.core.terms import Function, Product, Sum, Term, Value, equal, previous
 from proofs.derive import Condition, Derivation, by_induction, derive, lemma
-from proofs.theorems.notation import N, ell, i, m, t, unread
+from proofs.theorems.notation import N, ell, gamma, i, lam, m, t, unread
 
 OfRow: TypeAlias = Callable[[Value], Term]
 
@@ -71,3 +71,9 @@ def unrolled(
         given=given,
     )
     return [lemma(partly), wholly]
+
+
+def decayed_sum(name: str, value: Callable[[Value, Value], Term], gain: OfRow) -> list[Derivation]:
+    """Unroll a recursion that decays by γλ at every row."""
+    rate = gamma * lam
+    return unrolled(name, value, gain=gain, decay=lambda row: rate, weight=lambda rows: rate**rows)

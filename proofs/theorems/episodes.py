@@ -202,16 +202,3 @@ def loop_without_flags() -> list[Part]:
     )
     claim = equal(flagless(t, N), constant.gae(t, N))
     return [Counterexample(f"Row {row}", claim, given | {t: row, N: 4 - row}) for row in (0, 1)]
-
-
-@theorem(
-    "C1",
-    "γ and λ may change from row to row",
-    about=ESTIMATORS,
-    steps=[gae_step, return_step, lambda_return_step],
-    ties=["test_estimator_with_per_step_rates"],
-)
-def per_step_rates() -> list[Part]:
-    """Entry t of γ and of λ weighs what follows row t. Powers become products, and nothing else
-    changes."""
-    return [*per_step.closed_forms(), per_step.lambda_return_from_gae()]

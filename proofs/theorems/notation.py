@@ -1,5 +1,7 @@
 """The symbols that the theorems share."""
 
+from fractions import Fraction
+
 from proofs.core.terms import Function, Product, Variable, define, run
 from tdref.maths.steps import td_error
 
@@ -21,3 +23,10 @@ delta = define("δ_#1", (t,), run(td_error, r(t), V(t), V(t + 1), gamma, False))
 # Whether the episode goes on after row t, and after each of the n rows from t.
 goes_on = define("κ_#1", (t,), (1 - terminated(t)) * (1 - truncated(t)))
 unbroken = define("κ_{#1:#1+#2}", (t, n), Product(i, n, goes_on(t + i)))
+
+# Control. States and actions are numbered from 0.
+s, a, next_s, next_a, x, z = (Variable(name, least=0) for name in ("s", "a", "s'", "a'", "x", "z"))
+states, actions = Variable(r"|\mathcal S|", least=0), Variable(r"|\mathcal A|", least=0)
+Q, policy = Function("Q(#1, #2)"), Function(r"π(#2 \mid #1)")
+state, action = Function("s_#1", values="natural"), Function("a_#1", values="natural")
+HALF = Fraction(1, 2)

@@ -1,0 +1,208 @@
+"""V-trace and Retrace, and all the estimators with a γ and a λ for each row."""
+
+import tdref
+from proofs.core.rules import Fact, inside
+from proofs.core.terms import Function, Term, Value, Variable, define, equal, operation, run
+from proofs.derive import Derivation, by_induction, derive, restated, suppose
+from proofs.theorem import Example, Part, theorem
+from proofs.theorems.backward import backward
+from proofs.theorems.episodes import (
+    ESTIMATORS,
+    Rollout,
+    constant,
+    one_critic,
+    per_step,
+    within_episodes,
+)
+from proofs.theorems.notation import (
+    N,
+    V,
+    gamma,
+    goes_on,
+    lam,
+    next_V,
+    r,
+    t,
+    terminated,
+    truncated,
+    unread,
+)
+from proofs.theorems.tokens import token_derivations
+from tdref.maths import steps
+
+ratio, action_value = Function(r"\mathrm{ratio}_#1"), Function("Q_#1")
+rho_max, c_max = Variable(r"\bar ρ"), Variable(r"\bar c")
+rho = define("ρ_#1", (t,), operation("min", ratio(t), rho_max))
+clipped = define(r"\tilde c_#1", (t,), operation("min", ratio(t), c_max))
+capped = define(r"\tilde c_#1", (t,), operation("min", ratio(t), 1))
+
+_ON_POLICY = {ratio: lambda t: 1, rho_max: 1, c_max: 2}
+on_policy = suppose("the data is on-policy", equal(ratio(t), 1), for_all=(t,), example=_ON_POLICY)
+
+
+def _at_ratio_one(clip: Value, row: Value) -> Fact:
+    hole = Variable("ratio")
+    return inside(operation("min", hole, clip), hole, on_policy.at({t: row}))
+
+
+class Corrected:
+    """The recursions of V-trace and Retrace."""
+
+    def __init__(self, rates: Rollout) -> None:
+        self.rates = rates
+        discount, decay, ended = rates.gamma(t), rates.lam(t), terminated(t)
+
+        def vtrace(later: Term, cut: Term | bool) -> Term:
+            row = r(t), V(t), next_V(t), later, rho(t), clipped(t)
+            return run(steps.vtrace_step, *row, discount, decay, ended, cut)
+
+        def retrace(later: Term, cut: Term | bool) -> Term:
+            error = run(steps.error, later, action_value(t + 1))
+            row = r(t), next_V(t), error, unread if cut is True else capped(t + 1)
+            return run(steps.retrace_step, *row, discount, decay, ended, cut)
+
+        self.vtrace = backward("v_{#1:#1+#2}", vtrace, truncated(t))
+        self.retrace = backward(r"G^{\mathrm{Ret}}_{#1:#1+#2}", retrace, truncated(t))
+
+    def carry(self, row: Value) -> Term:
+        return self.rates.trace_decay(row) * clipped(row)
+
+    def correction(self, row: Value) -> Term:
+        return rho(row) * self.rates.delta(row)
+
+    def published_vtrace(self) -> list[Derivation]:
+        return within_episodes(
+            "V-trace",
+            lambda row, rows: self.vtrace(row, rows) - V(row),
+            self.carry,
+            gain=self.correction,
+            given=[one_critic],
+        )
+
+    def vtrace_with_two_critics(self) -> Derivation:
+        def own(row: Value) -> Term:
+            return V(row) + self.correction(row)
+
+        *_, closed = within_episodes(
+            "",
+            self.vtrace,
+            self.carry,
+            gain=lambda row: own(row) - self.carry(row) * goes_on(row) * next_V(row),
+            last_gain=own,
+        )
+        return restated("V-trace with two critics", closed, "the same induction")
+
+    def advantages(self) -> list[Derivation]:
+        def step(later: Term, cut: Term | bool) -> Term:
+            row = r(t), V(t), next_V(t), later, rho(t), self.rates.gamma(t)
+            return run(steps.vtrace_advantage, *row, terminated(t), cut)
+
+        later = self.vtrace(t + 1, N)
+        onward = self.rates.delta(t) + self.rates.gamma(t) * goes_on(t) * (later - next_V(t))
+        return [
+            derive(
+                "The advantage",
+                equal(step(later, truncated(t)), rho(t) * onward),
+                (..., "inside an episode, the next target replaces the next value"),
+            ),
+            derive(
+                "The advantage at the last row",
+                equal(step(unread, True), self.correction(t)),
+                (..., "it counts as truncated"),
+            ),
+        ]
+
+    def published_retrace(self) -> list[Derivation]:
+        return within_episodes(
+            "Retrace",
+            lambda row, rows: self.retrace(row, rows) - action_value(row),
+            lambda row: self.rates.trace_decay(row) * capped(row + 1),
+            gain=lambda row: self.rates.target(row) - action_value(row),
+        )
+
+
+corrected = Corrected(constant)
+
+
+@theorem(
+    "C3",
+    "V-trace is a sum of clipped TD errors, and on-policy the λ-return",
+    about=[tdref.vtrace],
+    steps=[steps.vtrace_step, steps.vtrace_advantage],
+    ties=["test_estimator", "test_published_vtrace"],
+)
+def vtrace() -> list[Part]:
+    """The ratio is π/μ. Clipped to ρ, it scales a row's own error. Clipped again and multiplied by
+    λ, it is the c of the published sum, which carries later errors back."""
+    loose = [
+        suppose(f"{name} is at least 1", equal(operation("min", 1, clip), 1), example=_ON_POLICY)
+        for name, clip in [("rho_max", rho_max), ("c_max", c_max)]
+    ]
+    unclipped = [*loose, _at_ratio_one(rho_max, t), _at_ratio_one(c_max, t)]
+    v, target = corrected.vtrace, constant.target(t)
+    is_lambda_return = by_induction(
+        "V-trace on-policy",
+        equal(v(t, N), constant.lambda_returns(t, N)),
+        on=N,
+        for_all=(t,),
+        base=[(V(t) + constant.delta(t), "ρ is 1", *unclipped), (..., "both are the TD target")],
+        step=lambda hypothesis: [
+            (target + gamma * lam * goes_on(t) * (v(t + 1, N) - next_V(t)), "no clip", *unclipped),
+            (..., "induction hypothesis", hypothesis.at({t: t + 1})),
+        ],
+        given=[on_policy, *loose],
+    )
+    two_critics = corrected.vtrace_with_two_critics()
+    return [*corrected.published_vtrace(), two_critics, *corrected.advantages(), is_lambda_return]
+
+
+@theorem(
+    "C4",
+    "Retrace is a sum of clipped errors, and not the λ-return even on-policy",
+    about=[tdref.retrace],
+    steps=[steps.retrace_step],
+    ties=["test_estimator"],
+)
+def retrace() -> list[Part]:
+    """Qₜ is the value of the action taken, and V′ the policy's mean in the next state. The product
+    of ratios starts at the next row, since the first action is given. On-policy, Retrace subtracts
+    the next action's value where the λ-return subtracts the mean."""
+    G, decay = corrected.retrace, gamma * lam * goes_on(t)
+    recursion = derive(
+        "Retrace on-policy",
+        equal(G(t, N + 1), constant.target(t) + decay * (G(t + 1, N) - action_value(t + 1))),
+        (..., "the next ratio is 1", _at_ratio_one(1, t + 1)),
+        given=[on_policy],
+    )
+    gap = derive(
+        "The gap to the λ-return, over two rows",
+        equal(G(t, 2) - constant.lambda_returns(t, 2), decay * (next_V(t) - action_value(t + 1))),
+        (..., "the last row's targets are equal", recursion.at({N: 1})),
+        given=[on_policy],
+    )
+    given = {gamma: 1, lam: 1, ratio: [1, 1], r: [], next_V: [1, 0], action_value: []}
+    differs = Example(
+        "The gap is not 0",
+        equal(gap.claim.left.at({t: 0}), 1),
+        given | {terminated: [], truncated: []},
+    )
+    return [*corrected.published_retrace(), recursion, gap, differs]
+
+
+@theorem(
+    "C1",
+    "γ and λ may change from row to row",
+    about=[*ESTIMATORS, tdref.token_gae, tdref.vtrace, tdref.retrace],
+    steps=[steps.gae_step, steps.return_step, steps.lambda_return_step],
+    ties=["test_estimator_with_per_step_rates"],
+)
+def per_step_rates() -> list[Part]:
+    """Entry t of γ and of λ weighs what follows row t. Powers become products, and nothing else
+    changes."""
+    varying = Corrected(per_step)
+    target, error, partly, gae, *others = per_step.closed_forms()
+    others += [per_step.lambda_return_from_gae(), *varying.published_vtrace()]
+    others += [varying.vtrace_with_two_critics(), *varying.advantages()]
+    others += [*varying.published_retrace(), token_derivations(per_step)[-1]]
+    alike = (restated(d.title, d, "as with one γ and λ") for d in others if not d.is_lemma)
+    return [target, error, partly, gae, *alike]
