@@ -15,6 +15,8 @@ from tdref.training.settings import DEFAULT_MAX_STEPS, DEFAULTS, Settings
 if TYPE_CHECKING:
     from tdref.training.result import Result
 
+_QUICK_TO_SOLVE = 1000  # States.
+
 
 def schedule(text: str) -> float | tuple[float, ...]:
     """One number, or FIRST:LAST."""
@@ -93,8 +95,9 @@ def _summary(result: "Result") -> dict[str, Any]:
     }
     if result.errors is not None:
         summary["errors"] = result.errors.tolist()
-    with suppress(NoExactValues):
-        summary["greedy_value"], summary["optimal_value"] = result.start_values()
+    if result.model and result.model.states <= _QUICK_TO_SOLVE:
+        with suppress(NoExactValues):
+            summary["greedy_value"], summary["optimal_value"] = result.start_values()
     return summary
 
 

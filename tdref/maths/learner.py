@@ -64,17 +64,19 @@ class Learner(NamedTuple):
     bootstrap: int
     memory: int
     tables: np.ndarray  # [tables, states, actions]
-    states: np.ndarray
-    actions: np.ndarray
+    flat: np.ndarray  # The same memory, with one axis.
+    pairs: np.ndarray  # Positions in `flat`.
     numbers: np.ndarray
     held: np.ndarray  # One entry: how many pairs the list holds.
     drift: np.ndarray  # One entry: see `true_online_update`.
 
 
 def new_learner(method: Method, tables: np.ndarray, n: int, longest_episode: int) -> Learner:
-    """A learner that updates `tables` in place, with room for any episode up to that length."""
+    """A learner that updates C-ordered `tables` in place, in episodes up to that length."""
     room = min(n if method.memory == WINDOW else tables.size, longest_episode)
-    numbers = np.empty(room, tables.dtype)
-    states, actions = np.empty(room, np.int64), np.empty(room, np.int64)
+    # One spare row, in which a step with traces puts its pair before it knows that it is new.
+    pairs, numbers = np.empty(room + 1, np.int64), np.empty(room + 1, tables.dtype)
     held, drift = np.zeros(1, np.int64), np.zeros(1, tables.dtype)
-    return Learner(method.bootstrap, method.memory, tables, states, actions, numbers, held, drift)
+    return Learner(
+        method.bootstrap, method.memory, tables, tables.ravel(), pairs, numbers, held, drift
+    )

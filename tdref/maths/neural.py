@@ -53,7 +53,7 @@ def dqn_loss(
     """The loss against the largest next value, by `target_network` if there is one."""
     batch = Batch(network, states, actions, rewards, next_states, terminated)
     scorer = network if target_network is None else target_network
-    return _loss(batch, batch.next_q(scorer).amax(1), gamma, steps)
+    return _loss(batch, batch.next_q(scorer).amax(1, keepdim=True), gamma, steps)
 
 
 def double_dqn_loss(
@@ -73,8 +73,8 @@ def double_dqn_loss(
     Of tied actions, the first is picked.
     """
     batch = Batch(network, states, actions, rewards, next_states, terminated)
-    greedy = batch.next_q(network).argmax(1, keepdim=True)
-    return _loss(batch, batch.next_q(target_network).gather(1, greedy).squeeze(1), gamma, steps)
+    greedy = batch.next_q(network).max(1, keepdim=True).indices
+    return _loss(batch, batch.next_q(target_network).gather(1, greedy), gamma, steps)
 
 
 def _loss(batch: Batch, next_values: Tensor, gamma: float, steps: Any) -> Tensor:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tdref.extras import require
+from tdref.maths.arrays import to_numpy
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,7 +22,7 @@ def _torch() -> Any:
 
 
 class Batch:
-    """Runs the network on `states`. Only `estimates` carries a gradient."""
+    """Runs the network on `states`. Columns have shape [B, 1], and only `estimates` a gradient."""
 
     def __init__(
         self,
@@ -81,29 +83,34 @@ class Batch:
             )
         if column.requires_grad:
             column = column.detach()
-        return column if column.device == self.device else column.to(self.device)
+        return (column if column.device == self.device else column.to(self.device)).unsqueeze(1)
 
     def _widened(self, values: Tensor) -> Tensor:
         return values if values.dtype == self.dtype else values.to(self.dtype)
 
     def _flags(self, column: Tensor) -> Tensor:
+        if column.dtype == _torch().bool:
+            return column
         flags = column.bool()
-        if flags is not column and not column.equal(flags.to(column.dtype)):
+        if not column.equal(flags.to(column.dtype)):
             wrong = column[column != flags][0]
             raise ValueError(f"terminated must hold Booleans, or only 0 and 1, got {wrong:g}")
         return flags
 
     def _pick(self, q: Tensor, name: str, actions: Tensor) -> Tensor:
-        if len(actions):
-            if actions.is_floating_point() or actions.dtype == _torch().bool:
-                raise TypeError(f"{name} must hold integers, got {actions.dtype}")
-            for action in map(int, actions.aminmax()):
-                if not 0 <= action < q.shape[1]:
-                    raise ValueError(
-                        f"{name} holds {action}, out of range for a network with "
-                        f"{q.shape[1]} actions"
-                    )
-        return q.gather(1, actions.long().unsqueeze(1)).squeeze(1)
+        if actions.dtype != _torch().int64:
+            if len(actions) and (actions.is_floating_point() or actions.dtype == _torch().bool):
+                raise TypeError(f"{name} has dtype {actions.dtype}; expected integers")
+            actions = actions.long()
+        if q.is_cpu:  # There torch checks the range itself, and survives a failure.
+            with suppress(RuntimeError, IndexError):
+                return q.gather(1, actions)
+        stray = actions[(actions < 0) | (actions >= q.shape[1])]
+        if len(stray):
+            raise ValueError(
+                f"{name} holds {stray[0]}, out of range for a network with {q.shape[1]} actions"
+            )
+        return q.gather(1, actions)
 
     def _without_terminal(self, next_states: Any, states: Any) -> Any:
         """Put each terminal row's own state in place of its next one.
@@ -119,7 +126,9 @@ class Batch:
                 f"states has shape {list(states.shape)} and next_states {list(next_states.shape)}"
                 f": expected one shape, with the {self.shape[0]} rows of network(states)"
             )
-        terminated = self.terminated.to(states.device).view(-1, *[1] * (states.ndim - 1))
+        terminated = self.terminated
+        if states.ndim != 2 or states.device != self.device:
+            terminated = terminated.to(states.device).view(-1, *[1] * (states.ndim - 1))
         return states.where(terminated, next_states)
 
 
@@ -127,11 +136,9 @@ def _as_tensor(name: str, values: Any) -> Tensor:
     torch = _torch()
     if isinstance(values, torch.Tensor):
         return values
-    # Through a NumPy copy: Python floats stay double, and reversed or read-only arrays work.
-    array = np.array(values, order="C")
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, got {array.dtype} in a {type(values)}")
-    return torch.from_numpy(array)
+    array = to_numpy(name, values)
+    dtype = array.dtype.newbyteorder("=") if array.dtype.kind in "biuf" else np.float64
+    return torch.from_numpy(array.astype(dtype, order="C"))  # Torch cannot share every view.
 
 
 def _as_input(network: Any, states: Any) -> Any:

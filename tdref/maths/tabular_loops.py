@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tdref.maths.cells import offset
 from tdref.maths.compiled import compiled, step, typed_version_of
 from tdref.maths.control_steps import (
     accumulating_mark,
@@ -47,92 +48,81 @@ def learn(learner: Learner, rates: Rates, move: Transition, coin: int) -> None:
     """Update the learner's table number `coin` from one transition."""
     if learner.memory == WINDOW:
         _learn_from_window(learner, rates, move, coin)
+    elif learner.memory == ACCUMULATING:  # A constant gets a faster loop, for that mark alone.
+        _learn_from_traces(learner, rates, move, ACCUMULATING)
+    elif learner.memory == REPLACING:
+        _learn_from_traces(learner, rates, move, REPLACING)
     else:
-        _learn_from_traces(learner, rates, move)
+        _learn_from_traces(learner, rates, move, learner.memory)
 
 
 @step
 def _learn_from_window(learner: Learner, rates: Rates, move: Transition, coin: int) -> None:
     """Update the oldest step once the window is full, and every step when the episode ends."""
-    states, actions, rewards = learner.states, learner.actions, learner.numbers
-    count = learner.held[0] + 1
-    newest = count - 1
-    states[newest], actions[newest], rewards[newest] = move.state, move.action, move.reward
-    done = move.terminated | move.truncated
-    while count == len(states) or (done and count > 0):
+    flat, pairs, rewards, count = learner.flat, learner.pairs, learner.numbers, learner.held[0]
+    pairs[count], rewards[count] = move.state * learner.tables.shape[2] + move.action, move.reward
+    count, done = count + 1, move.terminated | move.truncated
+    while count == len(pairs) - 1 or (done and count > 0):
         next_value = _next_value(learner, rates, move, coin)
         target = return_step(move.reward, next_value, 0, rates.gamma, move.terminated, True)
         for row in range(count - 2, -1, -1):
             target = return_step(rewards[row], 0, target, rates.gamma, False, False)
-        entry = coin, states[0], actions[0]
-        estimate = learner.tables[entry]
-        learner.tables[entry] = updated(estimate, error(target, estimate), rates.alpha)
+        entry = pairs[0] + coin * (len(flat) // 2)
+        flat[entry] = updated(flat[entry], error(target, flat[entry]), rates.alpha)
         count -= 1
         for row in range(count):
-            states[row], actions[row] = states[row + 1], actions[row + 1]
-            rewards[row] = rewards[row + 1]
+            pairs[row], rewards[row] = pairs[row + 1], rewards[row + 1]
     learner.held[0] = count
 
 
 @step
-def _learn_from_traces(learner: Learner, rates: Rates, move: Transition) -> None:
+def _learn_from_traces(learner: Learner, rates: Rates, move: Transition, mark: int) -> None:
     """Compute δ; then mark, update and decay each pair that has a trace."""
-    tables, states, actions, traces = (
-        learner.tables,
-        learner.states,
-        learner.actions,
+    q, pairs, traces, actions = (
+        learner.flat,
+        learner.pairs,
         learner.numbers,
+        learner.tables.shape[2],
     )
-    done = move.terminated | move.truncated
-    next_value = _next_value(learner, rates, move, 0)
-    value = tables[0, move.state, move.action]
-    delta = td_error(move.reward, value, next_value, rates.gamma, move.terminated)
+    first = move.state * actions
+    current, next_value = first + move.action, _next_value(learner, rates, move, 0)
+    delta = td_error(move.reward, q[current], next_value, rates.gamma, move.terminated)
     next_is_greedy = True
-    if learner.bootstrap == MAXIMUM and not done:
-        next_is_greedy = not beats(next_value, tables[0, move.next_state, move.next_action])
+    if learner.bootstrap == MAXIMUM and not (move.terminated | move.truncated):
+        next_is_greedy = not beats(next_value, learner.tables[0, move.next_state, move.next_action])
 
-    kept = 0
-    for row in range(_remember(learner, move.state, move.action)):
-        state, action = states[row], actions[row]
-        same_state = state == move.state
-        visited = same_state and action == move.action
-        trace = _marked(learner.memory, traces[row], rates.alpha, visited, same_state)
-        estimate = tables[0, state, action]
-        if learner.memory == DUTCH:
-            drift = learner.drift[0]
-            estimate = true_online_update(estimate, delta, drift, trace, rates.alpha, visited)
+    held, drift = learner.held[0], learner.drift[0]
+    pairs[held], traces[held] = current, 0
+    kept, was_held = 0, False
+    for row in range(held + 1):
+        if row == held and was_held:
+            break
+        visited, same_state = pairs[row] == current, first <= pairs[row] < first + actions
+        pair = offset(pairs[row])
+        was_held |= visited
+        trace = _marked(mark, traces[row], rates.alpha, visited, same_state)
+        if mark == DUTCH:
+            q[pair] = true_online_update(q[pair], delta, drift, trace, rates.alpha, visited)
         else:
-            estimate = credited(estimate, delta, trace, rates.alpha)
-        tables[0, state, action] = estimate
+            q[pair] = credited(q[pair], delta, trace, rates.alpha)
         trace = decayed(trace, rates.gamma, rates.lam, move.terminated, move.truncated)
         trace = watkins_cut(trace, next_is_greedy)
         if not _vanished(trace):
-            states[kept], actions[kept], traces[kept] = state, action, trace
+            pairs[offset(kept)], traces[offset(kept)] = pair, trace
             kept += 1
     learner.held[0] = kept
-    if learner.memory == DUTCH:
+    if mark == DUTCH:
         # With no trace left, the drift's two terms cancel.
-        learner.drift[0] = error(tables[0, move.next_state, 0], next_value) if kept else 0
+        learner.drift[0] = error(q[move.next_state], next_value) if kept else 0
 
 
 @step
-def _remember(learner: Learner, state: int, action: int) -> int:
-    """Give a pair a trace of 0 unless it has one. Returns how many pairs then have one."""
-    count = learner.held[0]
-    for row in range(count - 1, -1, -1):
-        if learner.states[row] == state and learner.actions[row] == action:
-            return count
-    learner.states[count], learner.actions[count], learner.numbers[count] = state, action, 0
-    return count + 1
-
-
-@step
-def _marked(memory: int, trace: Number, alpha: Number, visited: bool, same_state: bool) -> Number:
-    if memory == ACCUMULATING:
+def _marked(mark: int, trace: Number, alpha: Number, visited: bool, same_state: bool) -> Number:
+    if mark == ACCUMULATING:
         return accumulating_mark(trace, visited)
-    if memory == REPLACING:
+    if mark == REPLACING:
         return replacing_mark(trace, visited)
-    if memory == CLEARING:
+    if mark == CLEARING:
         return clearing_mark(trace, visited, same_state)
     return dutch_mark(trace, alpha, visited)
 

@@ -48,12 +48,16 @@ def choose(tables: np.ndarray, state: int, epsilon: float, draw: float) -> int:
         ties += value == best
         if beats(value, best):
             greedy, best, ties = action, value, 1
-    for action in range(actions):
-        is_greedy = _preference(tables, state, action) == best
-        draw -= epsilon_greedy_probability(epsilon, actions, ties, is_greedy)
-        if draw < 0:
-            return action
-    return greedy  # The chances may sum to just under 1.
+    # The greedy action has the first share of the draw, since most draws end there.
+    draw -= epsilon_greedy_probability(epsilon, actions, ties, True)
+    if draw >= 0:
+        for action in range(actions):
+            if action != greedy:
+                is_tied = _preference(tables, state, action) == best
+                draw -= epsilon_greedy_probability(epsilon, actions, ties, is_tied)
+                if draw < 0:
+                    return action
+    return greedy
 
 
 @step
@@ -94,7 +98,7 @@ def _loop(begin: Callable, move: Callable, choose: Callable, learn: Callable) ->
         )
         count, cut_short, largest_reward = 0, 0, 0.0
         while count < len(batch) and steps < pause_at:
-            by_episodes = (episodes_before + count) / max(plan.most_episodes - 1, 1)
+            by_episodes = (episodes_before + count) / plan.most_episodes
             progress = max(by_episodes, steps / plan.most_steps)
             epsilon = scheduled(plan.epsilon, progress)
             rates = Rates(scheduled(plan.alpha, progress), plan.gamma, plan.lam, epsilon)

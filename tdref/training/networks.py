@@ -52,7 +52,7 @@ class NetworkTrainer:
             while not done:
                 reward, next_state, terminated, truncated = stepper.move(state, action)
                 total, length = total + reward, length + 1
-                run.largest_reward = max(run.largest_reward, abs(reward))
+                run.scale = max(run.scale, abs(reward))
                 if length == self.cap and not (terminated or truncated):
                     truncated, run.cut_short = True, run.cut_short + 1
                 next_action = 0 if terminated else agent.act(next_state)
@@ -123,7 +123,12 @@ class _Agent:
         q = _evaluate(self.network, state[None])
         if q.shape != (1, self.actions):
             raise ValueError(f"the network gave shape {q.shape}; expected (1, {self.actions})")
-        self.run.check_size(np.abs(q).max(), self.steps - self.run.steps)
+        # An untrained network's output is as large as its input and its first weights make it.
+        largest = np.abs(q).max()
+        self.run.scale = max(
+            self.run.scale, float(np.abs(state).max()), 0 if self.steps else largest
+        )
+        self.run.check_size(largest, self.steps - self.run.steps)
         epsilon = scheduled(self.settings.epsilon, self.steps / EXPLORATION_STEPS)
         return choose(q[None], 0, epsilon, self.run.rng.random())
 

@@ -33,22 +33,22 @@ def figure_of(result: "Result") -> Any:
 
 
 def _draw_curve(axes: Any, result: "Result") -> None:
+    curve = result.returns if result.errors is None else result.errors
     runs = len(result.learned)
-    name, curve = (
-        ("return", result.returns) if result.errors is None else ("RMS error", result.errors)
-    )
-    episodes, width = np.arange(1, len(curve) + 1), max(len(curve) // 50, 1)
-    every = slice(None, None, len(curve) // _MOST_POINTS + 1)
+    width = max(len(curve) // (50 * runs), 1)  # Fewer runs need more smoothing.
     totals = np.concatenate([[0], curve.cumsum()])
     smooth = (totals[width:] - totals[:-width]) / width
-    marker = "o" if len(curve) <= 20 else ""
-    middles = episodes[: len(smooth)] + (width - 1) / 2
-    axes.plot(middles[every], smooth[every], marker=marker, label=f"mean of {width} episodes")
-    if width > 1:  # The scale stays that of the smooth curve.
-        axes.set_ylim(axes.get_ylim())
-        axes.plot(episodes[every], curve[every], "C0", alpha=0.2, lw=0.6, label="each episode")
-        axes.legend()
-    axes.set(xlabel="episode", ylabel=name if runs == 1 else f"{name}, mean of {runs:,} runs")
+    middles = np.arange(len(smooth)) + (width + 1) / 2
+    every = len(smooth) // _MOST_POINTS + 1
+    axes.plot(middles[::every], smooth[::every], marker="o" if len(curve) <= 20 else "")
+    name = "return" if result.errors is None else "RMS error"
+    averaged = [f"{n:,} {unit}" for n, unit in ((runs, "runs"), (width, "episodes")) if n > 1]
+    label = f"{name}, mean of {' and '.join(averaged)}" if averaged else name
+    axes.set(xlabel="episode", ylabel=label)
+    # The first episodes can be so bad that the rest would look flat.
+    low, high = np.percentile(smooth, 2), smooth.max()
+    if high - smooth.min() > 3 * (high - low) > 0:
+        axes.set_ylim(low - (high - low) / 2, high + (high - low) / 10)
     axes.locator_params("x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
 

@@ -29,7 +29,7 @@ class Run:
         self.settings, self.index, self.report = settings, index, report
         self.rng = np.random.default_rng([settings.seed, index])
         self.episodes = self.steps = self.cut_short = 0
-        self.largest_reward = 1.0
+        self.scale = 1.0  # The largest |reward|, and whatever else sets the size of sound values.
         self.batches: list[np.ndarray] = []
         self.learned: Any = None
 
@@ -51,7 +51,7 @@ class Run:
         """Stop once a value is NaN, or 1,000 times any return that the steps so far could hold."""
         gamma = self.settings.gamma
         horizon = min(self.steps + steps + 1, 1 / (1 - gamma) if gamma < 1 else math.inf)
-        if not largest_value < 1000 * self.largest_reward * horizon:
+        if not largest_value < 1000 * self.scale * horizon:
             advice = "alpha or lam" if self.settings.lam else "alpha"
             raise Diverged(
                 f"{self.settings.method} diverged within {self.steps + steps:,} steps of run "

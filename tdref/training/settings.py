@@ -14,9 +14,9 @@ LONGEST_EPISODE = 10**7
 MOST_ENTRIES = 10**8  # In the tables, in the curves of all runs, or in a replay buffer.
 _UNLIMITED = 2**62
 
-_TABLE = {"alpha": (0.5, 0.01), "epsilon": 0.1}
-_TRACES = {"alpha": (0.1, 0.01), "lam": 0.8}
-_NETWORK = {"alpha": 1e-3, "epsilon": (1.0, 0.05), "n": 3, "batch_size": 64, "network": None}
+_TABLE = {"alpha": (0.5, 0.0), "epsilon": 0.1}
+_TRACES = {"alpha": (0.1, 0.0), "lam": 0.8}
+_NETWORK = {"alpha": 1e-3, "epsilon": (1.0, 0.05), "n": 1, "batch_size": 64, "network": None}
 _DQN = _NETWORK | {"replay": 50_000, "target_every": 250}
 # The options that only some methods have.
 DEFAULTS: dict[str, dict[str, Any]] = {
@@ -28,7 +28,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "watkins_q_lambda": _TABLE | _TRACES | {"trace": "accumulating"},
     "td_lambda": _TRACES | {"trace": "accumulating"},
     "true_online_td_lambda": _TRACES,
-    "neural_sarsa": _NETWORK | {"replay": 0},
+    "neural_sarsa": _NETWORK | {"n": 10, "batch_size": 4, "replay": 0},
     "dqn": _DQN,
     "double_dqn": _DQN,
 }

@@ -31,8 +31,10 @@ class TableTrainer:
         true_values = np.empty(0)
         with suppress(NoModel, exact.NoExactValues):
             self.model = published_model(env)
-            if self.method.predicts and self.model.start is not None:
-                true_values = exact.random_policy_values(self.model, gamma=settings.gamma)
+            if self.model.start is not None:
+                self.first_states = np.flatnonzero(self.model.start)
+                if self.method.predicts:
+                    true_values = exact.random_policy_values(self.model, gamma=settings.gamma)
         cap = episode_cap(env, settings)
         # A stepped environment enforces its own limit.
         limit = int(min(environments.time_limit(env), cap + 1)) if self.model else cap + 1
@@ -48,6 +50,7 @@ class TableTrainer:
         stepper = Stepper(self.env, self.row_of, run.rng)
         loop = episodes.on_model if self.model else episodes.on_stepper
         batch_steps = _BATCH_STEPS_COMPILED if self.model else _BATCH_STEPS_STEPPED
+        checked_at = 0
         while run.progress < 1:
             batch = np.empty((min(plan.most_episodes - run.episodes, _BATCH_EPISODES), 3))
             world = self._world(stepper, run.rng, len(batch))
@@ -56,9 +59,12 @@ class TableTrainer:
                 learner, plan, world, run.rng, batch, run.episodes, run.steps, pause_at
             )
             run.cut_short += cut_short
-            run.largest_reward = max(run.largest_reward, largest_reward)
+            run.scale = max(run.scale, largest_reward)
             run.record(batch[:count].copy())
-            run.check_size(np.abs(tables).max())
+            # Seldom enough that a step's cost does not grow with the table.
+            if run.steps >= checked_at + tables.size or run.progress == 1:
+                run.check_size(np.abs(tables).max())
+                checked_at = run.steps
         run.learned = tables[0, :, 0] if self.method.predicts else tables.mean(0)
 
     def action_values(self, learned: np.ndarray) -> np.ndarray | None:
@@ -71,5 +77,5 @@ class TableTrainer:
         if self.model.start is None:
             starts = np.array([stepper.begin() for _ in range(count)])
         else:
-            starts = rng.choice(self.model.states, count, p=self.model.start)
+            starts = rng.choice(self.first_states, count, p=self.model.start[self.first_states])
         return episodes.Simulation(self.model.outcomes, self.model.actions, starts)
