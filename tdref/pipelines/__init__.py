@@ -1,0 +1,41 @@
+"""Play a case through real collectors and buffers, and turn what they produce back into rows."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tdref.pipelines.results import as_rows, draws_to_cover, replay_targets
+from tdref.pipelines.script import steps_to_play, wrapping_steps
+
+if TYPE_CHECKING:
+    from tdref.pipelines.critic import LookupCritic
+    from tdref.pipelines.environment import ScriptedEnv, env_fns, vector_env
+
+# These need torch or Gymnasium, so they load on first use.
+_MODULE_OF = {
+    "LookupCritic": "critic",
+    "ScriptedEnv": "environment",
+    "env_fns": "environment",
+    "vector_env": "environment",
+}
+
+__all__ = [
+    "LookupCritic",
+    "ScriptedEnv",
+    "as_rows",
+    "draws_to_cover",
+    "env_fns",
+    "replay_targets",
+    "steps_to_play",
+    "vector_env",
+    "wrapping_steps",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,72 @@
+"""A case as a script, with spare steps for whatever needs more steps than it has.
+
+A spare step has a time past the case's last. It is a whole episode, terminated, and its reward is
+the value of its state. So its TD error is 0, and playing it changes no result of the case.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import tdref
+from tdref.oracle.case import Case, Step
+from tdref.oracle.form import one_of
+
+AUTORESET_MODES = ("NextStep", "SameStep", "Disabled")
+
+
+def mode_name(autoreset_mode: Any) -> str:
+    """The name of a member of Gymnasium's `AutoresetMode`, given as that or as its value."""
+    name = getattr(autoreset_mode, "value", autoreset_mode)
+    one_of("autoreset_mode", name, AUTORESET_MODES)
+    return name
+
+
+def successor_values(case: Case) -> np.ndarray:
+    """What the case's reference bootstraps from at each row, as [time, batch]."""
+    rows = case.rows
+    if "next_q" not in rows:
+        return rows.get("next_values", np.zeros(case.shape))
+    targets: Any
+    if "next_target_q" in rows:
+        targets, names = tdref.double_q_targets, ["next_target_q", "legal"]
+    elif "next_policy" in rows:
+        targets, names = tdref.expected_sarsa_targets, ["next_policy"]
+    elif "next_actions" in rows:
+        targets, names = tdref.sarsa_targets, ["next_actions"]
+    else:
+        targets, names = tdref.q_learning_targets, ["legal"]
+    given = {name: rows[name] for name in ["next_q", *names] if name in rows}
+    return targets(np.zeros(case.shape), gamma=1, **given)
+
+
+def steps_to_play(case: Case, autoreset_mode: Any = "NextStep") -> int:
+    """The calls to a vector environment's `step` that take every column through the case.
+
+    Next-step autoreset spends one call on each reset.
+    """
+    resets = case.raw("dones")[:-1].sum(0).max() if mode_name(autoreset_mode) == "NextStep" else 0
+    return case.shape[0] + int(resets)
+
+
+def wrapping_steps(case: Case) -> list[Step]:
+    """Spare steps, then the case's steps, for a ring buffer with room for `case.shape[0]`.
+
+    The case overwrites the spare steps, so the buffer ends up holding all of it and nothing else,
+    with the end of its storage in the middle of the case.
+    """
+    length = case.shape[0]
+    count = (length + 1) // 2
+    rows = {name: rows[:count] for name, rows in case.rows.items()}
+    spares = replace(case, rows=rows).with_rows(terminated=np.ones_like(rows["terminated"]))
+    later = case.form.convert(np.array([length, 0.0, 0.0]))
+    return [
+        *(
+            step._replace(
+                observation=step.observation + later, next_observation=step.next_observation + later
+            )
+            for step in spares.steps
+        ),
+        *case.steps,
+    ]
