@@ -35,8 +35,9 @@ if TYPE_CHECKING:
     )
     from tdref.maths.transitions import Transition
     from tdref.oracle.audit import audit
-    from tdref.oracle.case import Case
+    from tdref.oracle.case import Case, one_hot_network
     from tdref.oracle.checker import check
+    from tdref.oracle.form import Form
     from tdref.oracle.report import CoverageWarning, Mismatch, Report
     from tdref.training.train import train
 
@@ -73,7 +74,8 @@ _MODULES = {
     ),
     "maths.transitions": ("Transition",),
     "oracle.audit": ("audit",),
-    "oracle.case": ("Case",),
+    "oracle.case": ("Case", "one_hot_network"),
+    "oracle.form": ("Form",),
     "oracle.checker": ("check",),
     "oracle.report": ("CoverageWarning", "Mismatch", "Report"),
     "training.train": ("train",),
@@ -83,6 +85,7 @@ _MODULE_OF = {name: module for module, names in _MODULES.items() for name in nam
 __all__ = [
     "Case",
     "CoverageWarning",
+    "Form",
     "Mismatch",
     "Report",
     "Transition",
@@ -101,6 +104,7 @@ __all__ = [
     "lambda_returns",
     "n_step_advantages",
     "n_step_returns",
+    "one_hot_network",
     "q_learning",
     "q_learning_targets",
     "retrace",

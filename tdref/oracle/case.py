@@ -21,6 +21,7 @@ SUCCESSORS = {
     "states": "next_states",
     "actions": "next_actions",
 }
+_WEIGHTS = ("ratios", "policy", "next_policy")
 
 
 class Step(NamedTuple):
@@ -59,6 +60,21 @@ class Case:
 
     def with_rows(self, **rows: np.ndarray) -> "Case":
         return replace(self, rows=self.rows | rows)
+
+    def with_arrays(self, **arrays: np.ndarray) -> "Case":
+        """This case with other rows or tables under the same names."""
+        rows, tables = (
+            {k: arrays.get(k, v) for k, v in old.items()} for old in (self.rows, self.tables)
+        )
+        return replace(self, rows=rows, tables=tables)
+
+    def with_form(self, form: Form) -> "Case":
+        return replace(self, form=form)
+
+    def terms(self) -> list[str]:
+        """The names of the rewards and values: what gets summed, as opposed to what weighs it."""
+        arrays = (self.rows | self.tables).items()
+        return [name for name, array in arrays if array.dtype.kind == "f" and name not in _WEIGHTS]
 
     def with_scalars(self, **scalars: Any) -> "Case":
         return replace(self, scalars=self.scalars | scalars)
@@ -120,7 +136,9 @@ class Case:
                 "truncated", "dones", "episode_starts", "values", "next_values",
             )
         ]  # fmt: skip
-        columns = [None if name is None or name in self.tables else self.raw(name) for name in sources]
+        columns = [
+            None if name is None or name in self.tables else self.raw(name) for name in sources
+        ]
         for t in range(self.shape[0]):
             yield Step._make(
                 None if rows is None else self.form.convert(self.form.arrange_row(rows[t]))
@@ -138,9 +156,10 @@ class Case:
         last = self.shape[0] - 1
         successor = (final == 1) | (t > last)
         both = np.stack([self.rows[of], self.rows[SUCCESSORS[of]]])
-        found = np.asarray(both[successor.astype(int), np.minimum(t, last), column])
+        found = np.array(both[successor.astype(int), np.minimum(t, last), column])
         if found.dtype.kind != "f":
             return replace(self.form, float_flags=False).convert(found)
+        found[(t > last) & (final == 1)] = 0  # The end of an episode played past the case.
         return like(observations, found.astype(np.promote_types(positions.dtype, np.float32)))
 
     def __repr__(self) -> str:
@@ -198,6 +217,17 @@ def one_hot_network(values: Any) -> Any:
     return network
 
 
+def _one_hot_states(case: Case, first: int) -> np.ndarray:
+    """Each row has a state and a next state of its own, so each gradient is one row's."""
+    steps = case.shape[0]
+    return np.eye(steps, 2 * steps, first * steps)[:, None]
+
+
+def _network(case: Case, now: str) -> Any:
+    values = np.concatenate([case.rows[now], case.rows[SUCCESSORS[now]]])
+    return one_hot_network(case.form.convert(values[:, 0]))
+
+
 _FLAGS = ("terminated", "truncated")
 _CRITIC = ("rewards", "next_values", "gamma", *_FLAGS)
 _TRANSITION = ("states", "actions", "rewards", "next_states", "next_actions", *_FLAGS)
@@ -218,4 +248,8 @@ VIEWS = {
     "observations": View(_FLAGS, _observations),
     "next_observations": View(_FLAGS, _next_observations),
     "transitions": View(_TRANSITION, _transitions),
+    "states": View(("steps",), lambda case: _one_hot_states(case, 0)),
+    "next_states": View(("steps",), lambda case: _one_hot_states(case, 1)),
+    "network": View(("steps",), lambda case: _network(case, "q_values")),
+    "target_network": View(("steps", "target_q"), lambda case: _network(case, "target_q")),
 }

@@ -1,0 +1,195 @@
+"""`tdref.check`: test a function against a reference."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tdref.maths.arrays import positive_integer
+from tdref.oracle.diagnosis import Diagnosis
+from tdref.oracle.examination import Examination, Trial
+from tdref.oracle.families.base import Reference
+from tdref.oracle.form import EPSILON, one_of
+from tdref.oracle.references import describe
+from tdref.oracle.report import CoverageWarning, Finding, Mismatch, Report, Unsampled
+from tdref.oracle.schedule import MAX_STEPS, Scope
+from tdref.oracle.source import name_of
+from tdref.oracle.subject import bind, checked_fixed
+from tdref.oracle.weaknesses import weaknesses
+
+
+def check(
+    subject: Callable[..., Any],
+    *,
+    against: Callable[..., Any] | str,
+    fixed: Mapping[str, Any] | None = None,
+    variant: str | Sequence[str] | None = None,
+    returns: str | Sequence[str | None] | None = None,
+    layout: str = "T",
+    array: str = "numpy",
+    dtype: str = "float32",
+    device: Any = None,
+    seed: int = 0,
+    max_steps: int = MAX_STEPS,
+) -> Report:
+    """Test `subject` against a reference function, and explain any difference.
+
+    Args:
+        subject: The function to test. Its parameters are filled by name, from those of the
+            reference and from other views of the same case, such as `dones`.
+        against: A reference function, such as `tdref.gae`, or its name.
+        fixed: Scalar parameters of the reference to pin, such as `{"gamma": 0.99}`.
+        variant: One or more named conventions that the subject follows. It is held to them.
+        returns: What the subject's outputs are, in order: "advantages", "returns",
+            "normalized_advantages", or None for one to ignore.
+        layout: The axes of its arrays: "T", "TB", "BT", "TB1" or "BT1".
+        array: "numpy", "torch" or "jax".
+        dtype: "float32", "float64", "float16" or "bfloat16".
+        device: Where torch or JAX arrays are put.
+        seed: Chooses the numbers in the cases.
+        max_steps: The length of the longest case. Lower it for a slow subject.
+
+    Returns:
+        The report, if the subject is right.
+
+    Raises:
+        Mismatch: If it is not. The exception's `report` holds the details.
+    """
+    __tracebackhide__ = True
+    caller = sys._getframe(1)
+    name = name_of(subject, caller.f_globals | dict(caller.f_locals))
+    reference = describe(against)
+    one_of("layout", layout, reference.layouts)
+    form = reference.form(layout, array, str(dtype), None if device is None else str(device))
+    fixed = checked_fixed(fixed, reference)
+    bound = bind(subject, name, reference, fixed)
+    scope = Scope(
+        frozenset(bound.views),
+        fixed,
+        form,
+        seed,
+        positive_integer("max_steps", max_steps),
+        bound.may_be_none,
+    )
+    declared = _names("variant", variant or (), reference.variants)
+    examination = Examination(
+        bound, reference, scope, _outputs(returns, reference), EPSILON[form.dtype]
+    )
+
+    with form.active(), np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Edge cases make right subjects overflow and warn.
+        report = _examine(examination, declared)
+    if not report.passed:
+        raise Mismatch(report)
+    if missed := reference.missed_ends(scope):
+        warnings.warn(f"{name} passed, but not covered: {missed}", CoverageWarning, stacklevel=2)
+    return report
+
+
+def _names(argument: str, given: Any, choices: Sequence[str | None]) -> list[Any]:
+    names = [given] if isinstance(given, str) else list(given)
+    for name in names:
+        one_of(argument, name, choices)
+    return names
+
+
+def _outputs(returns: Any, reference: Reference) -> tuple[str | None, ...]:
+    if returns is None:
+        return reference.outputs
+    names = _names(
+        "returns", returns, [*dict.fromkeys(reference.outputs + reference.derived), None]
+    )
+    named = [name for name in names if name is not None]
+    if not named or len(set(named)) < len(named):
+        raise ValueError(f"returns is {returns!r}; expected at least one name, and each only once")
+    return tuple(names)
+
+
+def _examine(examination: Examination, declared: list[str]) -> Report:
+    # A fault is found and named at float32 accuracy, which a float64 subject may not exceed.
+    strict = examination.scope.form.dtype == "float64"
+    diagnosis = _run(examination.at_precision("float32") if strict else examination, declared)
+    examination, trials = diagnosis.examination, diagnosis.trials
+    report = Report(examination.subject.name, examination.reference.name, len(trials), declared)
+    report.not_covered += _not_covered(examination)
+
+    if strict and not diagnosis.failed:
+        precise = Diagnosis(examination.at_precision("float64"), trials, declared)
+        if precise.failed and precise.only_rounds("float32"):
+            report.notes.append(
+                "It agrees only to float32 accuracy: γ, λ or a sum is rounded to float32."
+            )
+        else:
+            diagnosis = precise
+    if diagnosis.failed:
+        diagnosis.explain(report)
+    else:
+        report.notes += weaknesses(examination, trials, diagnosis.theory)
+        _report_unsampled(report, trials, examination)
+    return report
+
+
+def _run(examination: Examination, declared: list[str]) -> Diagnosis:
+    """Run with Boolean flags or, if the subject is written for those, with 0.0 and 1.0."""
+    diagnosis = Diagnosis(examination, examination.run(), declared)
+    if not diagnosis.failed:
+        return diagnosis
+    as_floats = examination.with_form(float_flags=True)
+
+    def is_better(trial: Trial) -> bool:
+        other = as_floats.attempt(trial.case.with_form(as_floats.scope.form))
+        if other.problem or trial.problem:
+            return other.problem is None or (
+                other.problem.kind != "crash"
+                and bool(trial.problem)
+                and trial.problem[0] == "crash"
+            )
+        return as_floats.fits([other], diagnosis.theory)
+
+    if any(map(is_better, (diagnosis.failed[0], diagnosis.failed[-1]))):
+        other = Diagnosis(as_floats, as_floats.run(), declared)
+        return min(diagnosis, other, key=_badness)
+    return diagnosis
+
+
+def _badness(diagnosis: Diagnosis) -> tuple[int, int]:
+    crashes = sum(bool(t.problem and t.problem.kind == "crash") for t in diagnosis.trials)
+    return crashes, len(diagnosis.failed)
+
+
+def _not_covered(examination: Examination) -> Iterator[str]:
+    reference, scope = examination.reference, examination.scope
+    if missed := reference.missed_ends(scope):
+        yield missed
+    if scope.form.layout == "T" and len(reference.layouts) > 1:
+        yield 'batches, since layout is "T"'
+    if scope.max_steps < reference.longest:
+        yield f"rollouts of more than {scope.max_steps} steps"
+    if scope.fixed:
+        yield f"other values of {' and '.join(scope.fixed)}"
+    optional = {"n", "legal", "trace", "steps", "debias", "target_network", "rho_max", "c_max"}
+    for name, parameter in reference.parameters.items():
+        unused = name in optional and name not in {*scope.asked, *scope.fixed}
+        if unused and parameter.default is not parameter.empty:
+            yield f"{name} other than {parameter.default!r}"
+
+
+def _report_unsampled(report: Report, trials: list[Trial], examination: Examination) -> None:
+    for trial in trials:
+        if trial.unsampled is not None:
+            rows = [(int(t), int(column)) for t, column in np.argwhere(trial.unsampled)]
+            report.unsampled.append(Unsampled(trial.case, rows))
+    if all(trial.unsampled is not None and trial.unsampled.all() for trial in trials):
+        case = trials[-2].case
+        detail = "every row of every output is masked"
+        inputs = examination.subject.arguments(case)
+        report.findings.append(Finding("seen", case, inputs, report.subject, detail))
+    elif report.unsampled:
+        case, rows = max(report.unsampled, key=lambda each: min(each.case.shape[0], 8))
+        steps = sorted({t for t, _ in rows})
+        report.notes.append(
+            f"In {len(report.unsampled)} cases some steps are never sampled, and so were not "
+            f"compared: of {case.shape[0]} steps, for one, those at t = {str(steps[:8])[1:-1]}."
+        )

@@ -1,0 +1,208 @@
+"""Turns failed trials into findings: what kind of failure, its name, and its smallest case."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tdref.oracle import naming
+from tdref.oracle.case import Case
+from tdref.oracle.examination import Examination, Theory, Trial, richest
+from tdref.oracle.recovery import recover
+from tdref.oracle.report import Finding, Report
+from tdref.oracle.rereading import rereadings
+from tdref.oracle.shrinking import shrink
+from tdref.oracle.source import keywords, source_of
+
+
+class Diagnosis:
+    """The trials of one check, held against the reference or the declared variants."""
+
+    def __init__(self, examination: Examination, trials: list[Trial], declared: Sequence[str]):
+        self.examination, self.trials, self.declared = examination, trials, declared
+        self.answered = naming.most_telling_first(trials)
+        self.theory = naming.nearest(examination, self.answered, declared)
+        self.wrong = [
+            trial
+            for trial in trials
+            if trial.problem is None and examination.discrepancy(trial, self.theory)
+        ]
+        self.failed = self.wrong + [trial for trial in trials if trial.problem]
+
+    def only_rounds(self, dtype: str) -> bool:
+        """Whether the subject is right, but computes in a precision as low as `dtype`.
+
+        A small slip in a formula is also within that error. But rounding shows on ordinary
+        numbers and vanishes on those that every dtype holds exactly, and a slip does not do both.
+        """
+        examination, theory = self.examination, self.theory
+        ordinary = richest([trial.case for trial in self.answered])
+        if not any(trial.case is ordinary for trial in self.wrong):
+            return False
+        if not examination.at_precision(dtype).fits(self.answered, theory):
+            return False
+        short = (
+            _exact_in_any_dtype(t.case, examination) for t in self.answered if t.case.shape[0] < 3
+        )
+        return examination.fits(map(examination.attempt, filter(None, short)), theory)
+
+    def explain(self, report: Report) -> None:
+        stateful = self._state_finding()
+        if stateful:
+            report.findings.append(stateful)
+            return
+        if self.wrong:
+            report.findings.append(self._wrong_values(report))
+        for kind in ("seen", "crash", "shape"):
+            trial = next((t for t in self.trials if t.problem and t.problem.kind == kind), None)
+            if trial and trial.problem:
+                report.findings.append(self._problem_finding(trial))
+                report.faults += [trial.problem.label] if kind == "seen" else []
+        if report.findings[0].kind not in ("rounding", "seen"):
+            self._suggest_rereadings(report)
+
+    def _wrong_values(self, report: Report) -> Finding:
+        examination, theory, found = self.examination, self.theory, []
+        rounds = examination.epsilon < 1e-6 and self.only_rounds("bfloat16")
+        if self.declared and naming.matching(examination, list(self.answered), ()):
+            report.hints.append("It would pass without `variant`.")
+        elif not rounds:
+            found = naming.explanations(examination, self.answered, self.declared)
+        report.faults = naming.certain_names(found, self.declared)
+        if len(found) > 1:
+            options = " or ".join(" + ".join(each.names) for each in found[:3])
+            report.hints.append(f"It behaves as {options}: these cases cannot tell which.")
+        if found:  # The named fault tells the scale of a loss better than any guess.
+            rescaled = theory._replace(scale=found[0].scale)
+            theory = theory if examination.fits(self.answered, rescaled) else rescaled
+
+        def fails(case: Case) -> bool:
+            trial = examination.attempt(case)
+            if trial.problem or not examination.discrepancy(trial, theory):
+                return False
+            return not found or examination.fits([trial], found[0])  # Still the named fault.
+
+        first = next(t for t in self.trials if not t.problem and examination.discrepancy(t, theory))
+        case = shrink(examination, first.case, fails)
+        trial = examination.attempt(case)
+        if trial.problem or not examination.discrepancy(trial, theory):
+            trial = first
+        return self._finding("rounding" if rounds else "formula", trial, theory)
+
+    def _problem_finding(self, trial: Trial) -> Finding:
+        smallest = [trial]
+
+        def fails(case: Case) -> bool:
+            other = self.examination.attempt(case)
+            if other.problem and trial.problem and other.problem[:2] == trial.problem[:2]:
+                smallest.append(other)
+                return True
+            return False
+
+        shrink(self.examination, trial.case, fails)
+        return self._finding("", smallest[-1], self.theory)
+
+    def _state_finding(self) -> Finding | None:
+        """A finding if what the subject returns depends on what it was given before."""
+        examination, first = self.examination, self.failed[0]
+        repeats = [trial for trial in self.trials if trial.case is first.case]
+        repeats += [examination.attempt(first.case) for _ in range(2)]
+        earlier: Callable[[Case], Case] | None = None
+        if any(self._differ(first, repeat) for repeat in repeats):
+            earlier = _itself
+        elif (scalars := self._stale_scalars()) is not None:
+            earlier = lambda case: case.with_scalars(**scalars)  # noqa: E731
+        if earlier is None:
+            return None
+        smallest = [first]
+
+        def fails(case: Case) -> bool:
+            examination.attempt(earlier(case))
+            second = examination.attempt(case)
+            if second.problem or examination.discrepancy(second, self.theory):
+                smallest.append(second)
+                return True
+            return False
+
+        # State left by one candidate would make the next look simpler than it is.
+        shrink(examination, first.case, fails, numbers=False)
+        finding = self._finding("state", smallest[-1], self.theory)
+        calls = f"[{self._call(earlier(finding.case))}, {finding.reproduce}]"
+        if earlier is _itself:
+            calls = f"[{finding.reproduce} for _ in range(2)]"
+        return replace(finding, kind="state", reproduce=calls)
+
+    def _differ(self, one: Trial, other: Trial) -> bool:
+        if one.problem or other.problem:
+            return (one.problem or "")[:2] != (other.problem or "")[:2]
+        return not all(
+            np.allclose(
+                output,
+                other.outputs[name],
+                rtol=0,
+                atol=2 * self.examination.allowance(one, output, self.theory),
+                equal_nan=True,
+            )
+            for name, output in one.outputs.items()
+        )
+
+    def _stale_scalars(self) -> dict[str, float] | None:
+        """The γ and λ of an earlier call, if the subject has kept using those."""
+        if len(self.wrong) < 2:
+            return None
+        by_shape = {trial.case.shape: trial.case.scalars for trial in reversed(self.trials)}
+        for remembered in (
+            lambda _: self.trials[0].case.scalars,
+            lambda case: by_shape[case.shape],
+        ):
+            stale = (
+                Trial(trial.case.with_scalars(**remembered(trial.case)), trial.outputs)
+                for trial in self.answered
+            )
+            if self.examination.fits(stale, self.theory):
+                return remembered(self.wrong[0].case)
+        return None
+
+    def _suggest_rereadings(self, report: Report) -> None:
+        most_faults = min(1, len(report.faults) - 1) if report.faults else 1
+        readings = rereadings(self.examination, self.failed, self.declared, most_faults)
+        for condition, faults in readings:
+            outcome = f"Only {' and '.join(faults)} would remain" if faults else "It would pass"
+            report.hints.append(f"{outcome} {condition}.")
+
+    def _finding(self, kind: str, trial: Trial, theory: Theory) -> Finding:
+        examination, case = self.examination, trial.case
+        finding = Finding(kind, case, examination.subject.arguments(case), self._call(case))
+        if trial.problem:
+            return replace(finding, kind=trial.problem.kind, detail=trial.problem.detail)
+        where = examination.discrepancy(trial, theory)
+        assert where is not None
+        return replace(
+            finding,
+            entry=examination.reference.entry(where.output, where.position, case),
+            position=where.position,
+            expected=where.expected,
+            got=where.got,
+            allowance=where.allowance,
+            formulas=recover(examination, case, where, theory) if kind == "formula" else None,
+        )
+
+    def _call(self, case: Case) -> str:
+        subject = self.examination.subject
+        arguments = subject.arguments(case)
+        positional = [source_of(arguments.pop(name)) for name in subject.positional]
+        return f"{subject.name}({', '.join(filter(None, [*positional, keywords(arguments)]))})"
+
+
+def _itself(case: Case) -> Case:
+    return case
+
+
+def _exact_in_any_dtype(case: Case, examination: Examination) -> Case | None:
+    arrays = {name: np.sign(case.raw(name)) for name in case.terms()}
+    arrays |= {"ratios": np.ones(case.shape)}
+    free = case.scalars.keys() & {"gamma", "lam", "alpha"} - examination.scope.fixed.keys()
+    inexact = case.scalars.keys() & {"gamma", "lam", "alpha"} - free
+    if case.scalars.get("debias") or any(case.scalars[name] * 2 % 1 for name in inexact):
+        return None
+    return examination.settle(case.with_arrays(**arrays).with_scalars(**dict.fromkeys(free, 0.5)))

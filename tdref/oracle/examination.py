@@ -1,0 +1,181 @@
+"""Runs one subject on cases, and holds what came back against a theory of what it computes."""
+
+import traceback
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tdref.oracle import comparison
+from tdref.oracle.case import Case
+from tdref.oracle.comparison import Discrepancy
+from tdref.oracle.families.base import Outputs, Reference, Scale
+from tdref.oracle.form import EPSILON
+from tdref.oracle.plan import Departure
+from tdref.oracle.schedule import MEDIUM, Scope
+from tdref.oracle.signals import FaultSeen
+from tdref.oracle.subject import Subject
+
+NORMALIZED = "normalized_advantages"
+
+
+class Problem(NamedTuple):
+    """Why a call gave nothing to compare."""
+
+    kind: str  # "crash", "shape" or "seen"
+    label: str  # The exception's type, or the fault's name.
+    detail: str
+
+
+@dataclass
+class Trial:
+    """One call of the subject."""
+
+    case: Case
+    outputs: Outputs = field(default_factory=dict)
+    problem: Problem | None = None
+    unsampled: np.ndarray | None = None  # The rows that the subject masked as never produced.
+    reference_outputs: Outputs | None = None
+
+    @cached_property
+    def magnitude(self) -> float:
+        return comparison.magnitude(self.case)
+
+
+class Theory(NamedTuple):
+    """The reference, or the reference with named departures."""
+
+    names: tuple[str, ...] = ()
+    departures: tuple[Departure, ...] = ()
+    scale: Scale = (1, 0)
+
+
+@dataclass(frozen=True)
+class Examination:
+    subject: Subject
+    reference: Reference
+    scope: Scope
+    returns: tuple[str | None, ...]
+    epsilon: float
+    sign: int = 1
+
+    def cases(self) -> Iterator[Case]:
+        return filter(self._can_judge, self.reference.cases(self.scope))
+
+    def settle(self, case: Case) -> Case | None:
+        """An edited case made fit for the subject, or None."""
+        settled = self.reference.settle(case, self.scope)
+        return settled if settled is not None and self._can_judge(settled) else None
+
+    def _can_judge(self, case: Case) -> bool:
+        if NORMALIZED not in self.returns:
+            return True
+        advantages, counted = (
+            self.reference.expected(case)["advantages"],
+            self.reference.compared(case),
+        )
+        allowed = self.allowance(Trial(case), advantages, Theory())
+        return comparison.has_spread(
+            advantages if counted is None else advantages[counted], allowed
+        )
+
+    def run(self) -> list[Trial]:
+        """Every case, with the first one twice and two again at the end, in case state is kept."""
+        cases = list(self.cases())
+        if not cases:
+            raise ValueError(f"no case is left that {self.scope.form.dtype} is precise enough for")
+        return [self.attempt(case) for case in (cases[0], *cases, richest(cases), cases[0])]
+
+    def attempt(self, case: Case, arguments: dict[str, Any] | None = None) -> Trial:
+        arguments = self.subject.arguments(case) if arguments is None else arguments
+        try:
+            result = self.subject.call(arguments)
+        except FaultSeen as seen:
+            return Trial(case, problem=Problem("seen", seen.fault, str(seen)))
+        except (Exception, SystemExit) as error:
+            return Trial(case, problem=Problem("crash", type(error).__name__, _traceback(error)))
+        try:
+            return self._read(result, arguments, case)
+        except (TypeError, ValueError, RuntimeError) as error:
+            came = "None" if result is None else f"a {type(result).__name__}"
+            if isinstance(result, tuple):
+                came += f" of {len(result)}"
+            return Trial(case, problem=Problem("shape", "", f"it returned {came}: {error}"))
+
+    def _read(self, result: Any, arguments: dict[str, Any], case: Case) -> Trial:
+        count = len(self.returns)
+        if count == 1 and not (isinstance(result, tuple) and len(result) == 1 < case.shape[0]):
+            result = (result,)
+        if not isinstance(result, tuple | list) or len(result) != count:
+            raise ValueError(f"expected {count} outputs, {self.returns}")
+        trial = Trial(case)
+        for name, part in zip(self.returns, result, strict=True):
+            if name is not None:
+                trial.outputs[name] = self.sign * self.reference.read(part, arguments, case)
+                if type(part) is not np.ndarray and np.ma.is_masked(part):
+                    trial.unsampled = self.reference.read(part.mask, arguments, case) != 0
+        return trial
+
+    def predict(self, trial: Trial, theory: Theory) -> Outputs:
+        if theory.departures:
+            plan = self.reference.plan(trial.case)
+            for departure in theory.departures:
+                plan = departure(plan)
+            return self.reference.evaluate(plan)
+        if trial.reference_outputs is None:
+            trial.reference_outputs = self.reference.expected(trial.case)
+        return trial.reference_outputs
+
+    def allowance(self, trial: Trial, expected: np.ndarray, theory: Theory) -> float:
+        growth = self.reference.error_growth(trial.case, varied=bool(theory.departures))
+        return comparison.allowance(self.epsilon, growth, trial.magnitude, expected)
+
+    def discrepancy(self, trial: Trial, theory: Theory) -> Discrepancy | None:
+        """The first entry that the theory does not explain."""
+        predicted = self.predict(trial, theory)
+        counted = self.reference.compared(trial.case)
+        if trial.unsampled is not None:
+            counted = ~trial.unsampled if counted is None else counted & ~trial.unsampled
+        factor = theory.scale[0] * trial.case.shape[0] ** theory.scale[1]
+        for name, got in trial.outputs.items():
+            expected = predicted["advantages" if name == NORMALIZED else name]
+            allowed = self.allowance(trial, expected, theory)
+            if name == NORMALIZED:
+                expected, allowed = comparison.normalized(expected, got, allowed, counted)
+            found = comparison.first_discrepancy(
+                name, factor * expected, got, factor * allowed, counted
+            )
+            if found is not None:
+                return found
+        return None
+
+    def fits(self, trials: Iterable[Trial], theory: Theory) -> bool:
+        return all(self.discrepancy(trial, theory) is None for trial in trials)
+
+    def scaled(self, theory: Theory, trial: Trial) -> list[Theory]:
+        """The theory at each scale that the reference allows, judging by this trial."""
+        scales = self.reference.scales(
+            lambda: self.predict(trial, theory), trial.outputs, trial.case
+        )
+        return [theory._replace(scale=scale) for scale in scales]
+
+    def with_form(self, **changes: Any) -> "Examination":
+        return replace(self, scope=replace(self.scope, form=replace(self.scope.form, **changes)))
+
+    def at_precision(self, dtype: str) -> "Examination":
+        return replace(self, epsilon=EPSILON[dtype])
+
+
+def richest(cases: list[Case]) -> Case:
+    """The first medium case, which holds every kind of end."""
+    return max(cases, key=lambda case: min(case.shape[0], MEDIUM))
+
+
+def _traceback(error: BaseException) -> str:
+    """The error, after the subject's last two frames."""
+    frames = traceback.extract_tb(error.__traceback__)[2:][-2:]
+    lines = [f"{frame.filename}:{frame.lineno}: {frame.line or frame.name}" for frame in frames]
+    message = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    return "\n".join([*lines, message[:300]])

@@ -1,0 +1,96 @@
+"""References that replay transitions and return a new table."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tdref.oracle.case import Case
+from tdref.oracle.families.base import Draw, Outputs, Reference, with_shape
+from tdref.oracle.families.replays import Replay
+from tdref.oracle.families.targets import ACTIONS
+from tdref.oracle.form import EPSILON, read_output
+from tdref.oracle.plan import Plan
+from tdref.oracle.schedule import MEDIUM, Scope
+
+_MOST_AMPLIFICATION = 8
+
+
+@dataclass(frozen=True)
+class Tables(Reference):
+    bootstrap: str = "taken"  # How the next state is valued: see `Replay`.
+
+    layouts = ("T",)
+    longest = 130
+
+    @property
+    def table(self) -> str:
+        return next(iter(self.parameters))
+
+    def fill(self, case: Case, draw: Draw, rng: np.random.Generator, scope: Scope) -> Case:
+        states = 4 if case.shape[0] <= MEDIUM else 40
+        shape = {"state": (states,), "double": (2, states, ACTIONS)}.get(
+            self.bootstrap, (states, ACTIONS)
+        )
+        table = draw(*shape, rows=False)
+        # Half the paths keep to a few states, so that they come back to them.
+        visited = rng.choice(states, rng.choice([2, states]), replace=False)
+        rows = {"rewards": draw()}
+        rows |= {name: rng.choice(visited, case.shape) for name in ("states", "next_states")}
+        for action, state in (("actions", "states"), ("next_actions", "next_states")):
+            rows[action] = rng.integers(ACTIONS, size=case.shape)
+            if table.ndim == 2:  # Watkins's traces need greedy runs to live through.
+                greedy = table[rows[state]].argmax(-1)
+                rows[action] = np.where(rng.random(case.shape) < 0.5, greedy, rows[action])
+        if "coins" in self.parameters:
+            rows["coins"] = rng.integers(2, size=case.shape)
+        return replace(case.with_rows(**rows), tables={self.table: table})
+
+    def settle(self, case: Case, scope: Scope) -> Case | None:
+        if case.scalars.get("n", 1) > 1 and scope.sees("terminated", "dones", "transitions"):
+            # Mid-episode, a right m-step learner may wait for more steps or may flush.
+            case = case.with_rows(terminated=case.rows["terminated"].copy())
+            case.rows["terminated"][-1] |= ~case.rows["truncated"][-1]
+        return case.coherent()
+
+    def _case(self, draft: Any, turn: int, scope: Scope, rng: np.random.Generator) -> Case | None:
+        # Which of tied actions Double Q picks is not part of the method.
+        if draft.style == "ties" and self.bootstrap == "double":
+            return None
+        return super()._case(draft, turn, scope, rng)
+
+    def is_stable(self, case: Case) -> bool:
+        """Nudge the numbers both ways: a near tie flips, and a diverging run blows the nudge up."""
+        table, rewards = case.tables[self.table], case.rows["rewards"]
+        size = max(2.0**-12, EPSILON[case.form.dtype]) * max(abs(table).max(), abs(rewards).max())
+        rng = np.random.default_rng(0)
+        of_table, of_rewards = (rng.uniform(-size, size, x.shape) for x in (table, rewards))
+        low, high = (
+            self.expected(
+                replace(
+                    case.with_rows(rewards=rewards + sign * of_rewards),
+                    tables={self.table: table + sign * of_table},
+                )
+            )["table"]
+            for sign in (-1, 1)
+        )
+        return abs(high - low).max() <= 2 * size * _MOST_AMPLIFICATION
+
+    def arguments(self, case: Case) -> dict[str, Any]:
+        coins = {"coins": case.rows["coins"][:, 0]} if "coins" in case.rows else {}
+        return super().arguments(case) | coins | {"transitions": case.raw("transitions")}
+
+    def evaluate(self, plan: Plan) -> Outputs:
+        replay = Replay(plan, plan.case.tables[self.table], self.bootstrap)
+        if "lam" not in self.parameters:
+            return {"table": replay.in_windows()}
+        return {"table": replay.with_traces(plan.case.scalars.get("trace", "dutch"))}
+
+    def error_growth(self, case: Case, varied: bool) -> float:
+        return _MOST_AMPLIFICATION * case.shape[0] / (1 if varied else 4)
+
+    def read(self, result: Any, arguments: dict[str, Any], case: Case) -> np.ndarray:
+        return with_shape(read_output(result), case.tables[self.table].shape)
+
+    def entry(self, output: str, index: tuple[int, ...], case: Case) -> str:
+        return f"new {self.table}{list(index)}"

@@ -1,0 +1,68 @@
+"""References that bootstrap from a table of next action values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tdref.oracle.case import SUCCESSORS, Case
+from tdref.oracle.families.base import Draw, Outputs, Reference
+from tdref.oracle.families.rollouts import Windows
+from tdref.oracle.plan import Plan
+from tdref.oracle.schedule import Scope
+
+ACTIONS = 3
+
+
+def action_values(draw: Draw, rng: np.random.Generator, *, untied: bool) -> np.ndarray:
+    """Values for each action. Where an argmax picks what another table scores, none tie."""
+    values = draw(ACTIONS)
+    if untied:
+        tied = (np.diff(np.sort(values)) == 0).any(-1)
+        values[tied] = rng.permuted(np.tile(np.arange(ACTIONS), (tied.sum(), 1)), axis=-1)
+    return values
+
+
+@dataclass(frozen=True)
+class Targets(Windows):
+    derived = ()  # type: ignore[assignment]
+
+    def truncation_matters(self, scope: Scope) -> bool:
+        return Reference.truncation_matters(self, scope)
+
+    def fill(self, case: Case, draw: Draw, rng: np.random.Generator, scope: Scope) -> Case:
+        def legal() -> np.ndarray:
+            sure = np.eye(ACTIONS, dtype=bool)[rng.integers(ACTIONS, size=case.shape)]
+            return sure | (rng.random(sure.shape) < 0.4)
+
+        makers = {
+            "q_values": lambda: action_values(draw, rng, untied="next_target_q" in self.parameters),
+            "target_q": lambda: draw(ACTIONS),
+            "policy": lambda: rng.multinomial(8, [1 / ACTIONS] * ACTIONS, case.shape) / 8,
+            "legal_now": legal,
+            "actions": lambda: rng.integers(ACTIONS, size=case.shape),
+        }
+        wanted = {"next_actions", *self.parameters} - ({"legal"} - scope.asked)
+        rows = {"rewards": draw()}
+        for now, make in makers.items():
+            if SUCCESSORS[now] in wanted:
+                rows |= {now: make(), SUCCESSORS[now]: make()}
+        return case.with_rows(**rows)
+
+    def settle(self, case: Case, scope: Scope) -> Case | None:
+        rows = case.coherent().rows
+        if "legal" in rows and not (rows["legal"].any(-1) & rows["legal_now"].any(-1)).all():
+            return None
+        return case.coherent()
+
+    def plan(self, case: Case) -> Plan:
+        now = {later: case.rows[name] for name, later in SUCCESSORS.items() if name in case.rows}
+        values, next_values = self._state_values(case.with_rows(**now)), self._state_values(case)
+        return Reference.plan(self, case)._replace(values=values, next_values=next_values)
+
+    def _state_values(self, case: Case) -> np.ndarray:
+        """What the reference takes each successor to be worth."""
+        bare = {"rewards": np.zeros(case.shape), "gamma": 1.0, "n": 1, "terminated": None}
+        return self.function(**self.arguments(case) | bare)
+
+    def evaluate(self, plan: Plan) -> Outputs:
+        return {"returns": super().evaluate(plan)["returns"]}

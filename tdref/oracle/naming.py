@@ -1,0 +1,94 @@
+"""Finds the variants that match a subject on every case. A wrong name is worse than none."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, product
+
+from tdref.oracle.departures import fold_time_limits
+from tdref.oracle.examination import Examination, Theory, Trial
+from tdref.oracle.schedule import MEDIUM
+from tdref.oracle.variants import VARIANTS
+
+# These change the case, so they come before the case is read in another way.
+_CASE_EDITS = 4
+
+
+def theories(examination: Examination, names: Iterable[str]) -> Iterator[Theory]:
+    """Every way to write these variants together."""
+    names = tuple(name for name in VARIANTS if name in names)
+    split = sum(name in list(VARIANTS)[:_CASE_EDITS] for name in names)
+    # A subject that is handed bootstrapped rewards makes its mistakes on those.
+    folds = examination.scope.sees("bootstrapped_rewards") and split < len(names)
+    folds = folds and "truncation-bootstraps-own-value" in examination.reference.variants
+    for forms in product(*(VARIANTS[name].forms for name in names)):
+        yield Theory(names, forms)
+        if folds:
+            yield Theory(names, (*forms[:split], fold_time_limits, *forms[split:]))
+
+
+def most_telling_first(trials: Iterable[Trial]) -> list[Trial]:
+    """The answered trials, in the order that refutes a theory soonest."""
+    answered = [trial for trial in trials if trial.problem is None]
+    return sorted(answered, key=lambda trial: trial.case.shape[0] != MEDIUM)
+
+
+def matching(examination: Examination, trials: list[Trial], names: Iterable[str]) -> Theory | None:
+    """A form of these variants that explains every trial. Reorders `trials` to fail faster."""
+    probe = max(trials, key=lambda trial: trial.case.shape[0] == MEDIUM)
+    for unscaled in theories(examination, names):
+        for theory in examination.scaled(unscaled, probe):
+            for k, trial in enumerate(trials):
+                if examination.discrepancy(trial, theory) is not None:
+                    if k > 1:
+                        trials.insert(1, trials.pop(k))
+                    break
+            else:
+                return theory
+    return None
+
+
+def nearest(examination: Examination, trials: list[Trial], names: Sequence[str]) -> Theory:
+    """The form of the declared variants that the subject is held to."""
+    if not trials:
+        return next(theories(examination, names))
+    candidates = (
+        theory
+        for unscaled in theories(examination, names)
+        for theory in examination.scaled(unscaled, trials[0])
+    )
+    sample = trials[:: max(1, len(trials) // 24)]
+    return matching(examination, list(trials), names) or min(
+        candidates,
+        key=lambda theory: sum(bool(examination.discrepancy(trial, theory)) for trial in sample),
+    )
+
+
+def explanations(
+    examination: Examination, trials: list[Trial], declared: Sequence[str], most: int = 2
+) -> list[Theory]:
+    """The theories with the fewest further variants that match. Several mean the cases are mute."""
+    undeclared = [name for name in examination.reference.variants if name not in declared]
+    trials = list(trials)
+    for size in range(1, most + 1):
+        tried = (
+            matching(examination, trials, (*declared, *names))
+            for names in combinations(undeclared, size)
+        )
+        found = [theory for theory in tried if theory is not None]
+        if found:
+            return [theory for theory in found if not _yields(theory, found)]
+    return []
+
+
+def _yields(theory: Theory, rivals: list[Theory]) -> bool:
+    return any(
+        {*theory.names, better} - {name} == set(rival.names)
+        for name in theory.names
+        for better in VARIANTS[name].yields_to
+        for rival in rivals
+    )
+
+
+def certain_names(found: list[Theory], declared: Sequence[str]) -> list[str]:
+    """The variants that every matching theory shares."""
+    first = found[0].names if found else ()
+    return [n for n in first if n not in declared and all(n in theory.names for theory in found)]

@@ -1,0 +1,118 @@
+"""Other ways to read a failing subject. If one passes, the fault may lie in how it was called."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import permutations
+from typing import NamedTuple
+
+from tdref.oracle import naming
+from tdref.oracle.case import Case
+from tdref.oracle.examination import Examination, Trial
+from tdref.oracle.families.base import CHOICES
+
+_MISTAKEN_FOR = (
+    ("dones", "episode_starts"),
+    ("episode_starts", "dones"),
+    ("values", "values_with_last"),
+    ("next_values", "last_value"),
+)
+_SWAPPED = (
+    ("terminated", "truncated"),
+    ("values", "next_values"),
+    ("gamma", "lam"),
+    ("next_q", "next_target_q"),
+)
+_MOST_OUTPUTS = 3
+
+
+class Rereading(NamedTuple):
+    condition: str  # Completes "It would pass …".
+    faults: list[str]  # What is still wrong when it is read that way.
+
+
+def rereadings(
+    examination: Examination, failing: list[Trial], declared: Sequence[str], most_faults: int
+) -> list[Rereading]:
+    """The readings under which the subject has the fewest faults, at most `most_faults`."""
+    samples = [trial.case for trial in (naming.most_telling_first(failing) or failing)[:2]]
+    found = []
+    for condition, other in _alternatives(examination):
+        # Two cases that failed rule out most readings before all the cases are run.
+        sampled = [other.attempt(case) for case in _adapted(samples, other)]
+        if sampled and _faults(other, sampled, declared, most_faults) is not None:
+            faults = _faults(other, other.run(), declared, most_faults)
+            if faults is not None:
+                found.append(Rereading(condition, faults))
+    fewest = min((len(reading.faults) for reading in found), default=0)
+    return [reading for reading in found if len(reading.faults) == fewest][:2]
+
+
+def _faults(
+    examination: Examination, trials: list[Trial], declared: Sequence[str], most: int
+) -> list[str] | None:
+    if any(trial.problem for trial in trials):
+        return None
+    trials = naming.most_telling_first(trials)
+    if naming.matching(examination, trials, declared):
+        return []
+    found = naming.explanations(examination, trials, declared, most)
+    if len(trials) <= 2:  # Too few to tell variants apart, but enough to rule them out.
+        return [] if found else None
+    return naming.certain_names(found, declared) or None
+
+
+def _adapted(cases: list[Case], other: Examination) -> Iterator[Case]:
+    form = other.scope.form
+    for case in cases:
+        columns = slice(1 if form.layout == "T" else None)
+        rows = {name: array[:, columns] for name, array in case.rows.items()}
+        pinned = {name: value for name, value in other.scope.fixed.items() if name in case.scalars}
+        settled = other.settle(replace(case, rows=rows, form=form).with_scalars(**pinned))
+        if settled is not None:
+            yield settled
+
+
+def _alternatives(examination: Examination) -> Iterator[tuple[str, Examination]]:
+    reference, scope, subject = examination.reference, examination.scope, examination.subject
+
+    if "table" not in reference.outputs:
+        yield "with its sign flipped: δ is target − estimate", replace(examination, sign=-1)
+    yield from _other_outputs(examination)
+    for layout in reference.layouts:
+        if layout != scope.form.layout:
+            yield f'with layout="{layout}"', examination.with_form(layout=layout)
+
+    def given(**views: str) -> Examination:
+        renamed = replace(subject, views={**subject.views, **views})
+        asked = scope.asked | set(views.values())
+        return replace(examination, subject=renamed, scope=replace(scope, asked=asked))
+
+    # Without the final values, a subject can be right at time limits only by way of its rewards.
+    folded = () if "next_values" in subject.views else [("rewards", "bootstrapped_rewards")]
+    for name, other in (*_MISTAKEN_FOR, *folded):
+        if name in subject.views and other in reference.offers and other not in subject.views:
+            yield f"if its `{name}` were given `{other}`", given(**{name: other})
+    for one, other in _SWAPPED:
+        if one in subject.views and other in subject.views:
+            yield f"with `{one}` and `{other}` swapped", given(**{one: other, other: one})
+
+    for name in ("trace", "debias"):
+        for value in CHOICES[name] if name in reference.parameters else ():
+            pinned = replace(scope, fixed={**scope.fixed, name: value})
+            kind = f"it uses {value} traces" if name == "trace" else "so it always does that"
+            condition = f'with fixed={{"{name}": {value!r}}}: {kind}'.replace("'", '"')
+            yield condition, replace(examination, scope=pinned)
+
+
+def _other_outputs(examination: Examination) -> Iterator[tuple[str, Examination]]:
+    reference, current = examination.reference, examination.returns
+    names = list(dict.fromkeys([*reference.outputs, *reference.derived]))
+    for size in range(1, _MOST_OUTPUTS + 1):
+        for returns in dict.fromkeys(permutations([*names, None, None], size)):
+            named = set(returns) - {None}
+            # Leaving out an output that was named and is wrong would hide a fault.
+            if returns != current and len(named) >= min(size, len(set(current) - {None})):
+                swapped = size == len(current) > 1 and set(returns) == set(current)
+                condition = f"with returns={returns}".replace("'", '"')
+                condition += ": its outputs are swapped" if swapped else ""
+                yield condition, replace(examination, returns=returns)
