@@ -34,11 +34,11 @@ if TYPE_CHECKING:
         sarsa_targets,
     )
     from tdref.maths.transitions import Transition
-    from tdref.oracle.audit import audit
     from tdref.oracle.case import Case, one_hot_network
     from tdref.oracle.checker import check
     from tdref.oracle.form import Form
     from tdref.oracle.report import CoverageWarning, Mismatch, Report
+    from tdref.rollouts.auditor import Audit, audit
     from tdref.training.train import train
 
 # Each module loads on first use, so `import tdref` costs nothing and needs no extra.
@@ -73,16 +73,17 @@ _MODULES = {
         "sarsa_targets",
     ),
     "maths.transitions": ("Transition",),
-    "oracle.audit": ("audit",),
     "oracle.case": ("Case", "one_hot_network"),
     "oracle.form": ("Form",),
     "oracle.checker": ("check",),
     "oracle.report": ("CoverageWarning", "Mismatch", "Report"),
+    "rollouts.auditor": ("Audit", "audit"),
     "training.train": ("train",),
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
 
 __all__ = [
+    "Audit",
     "Case",
     "CoverageWarning",
     "Form",
@@ -124,8 +125,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "strategies":
-        return importlib.import_module("tdref.strategies")
+    if name in ("pipelines", "strategies", "training"):
+        return importlib.import_module(f"tdref.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'tdref' has no attribute {name!r}")
     value = getattr(importlib.import_module(f"tdref.{_MODULE_OF[name]}"), name)

@@ -141,22 +141,15 @@ def _run(examination: Examination, declared: list[str]) -> Diagnosis:
     def is_better(trial: Trial) -> bool:
         other = as_floats.attempt(trial.case.with_form(as_floats.scope.form))
         if other.problem or trial.problem:
-            return other.problem is None or (
-                other.problem.kind != "crash"
-                and bool(trial.problem)
-                and trial.problem[0] == "crash"
-            )
+            return trial.crashed and not other.crashed
         return as_floats.fits([other], diagnosis.theory)
 
     if any(map(is_better, (diagnosis.failed[0], diagnosis.failed[-1]))):
         other = Diagnosis(as_floats, as_floats.run(), declared)
-        return min(diagnosis, other, key=_badness)
+        return min(
+            diagnosis, other, key=lambda d: (sum(t.crashed for t in d.trials), len(d.failed))
+        )
     return diagnosis
-
-
-def _badness(diagnosis: Diagnosis) -> tuple[int, int]:
-    crashes = sum(bool(t.problem and t.problem.kind == "crash") for t in diagnosis.trials)
-    return crashes, len(diagnosis.failed)
 
 
 def _not_covered(examination: Examination) -> Iterator[str]:

@@ -25,7 +25,7 @@ def habit(*habits: str, plan: Plan) -> Plan:
 
 
 def fold_time_limits(plan: Plan) -> Plan:
-    """No fault: the bootstrap of a time limit moves into its reward, as in `bootstrapped_rewards`."""
+    """No fault: a time limit's bootstrap moves into its reward, as in `bootstrapped_rewards`."""
     bootstrap = np.where(plan.time_limits, plan.gamma * plan.next_values, 0)
     folded = plan.with_flags(plan.stop, np.zeros_like(plan.stop))
     return folded._replace(rewards=plan.rewards + bootstrap)
@@ -88,8 +88,10 @@ def shift_flags(which: str, towards: str, edge: str, sees_successors: bool, *, p
         moved = next_rows(flags, fill)
         return moved if towards == "next" else moved[::-1]
 
-    if which in ("terminal", "stop"):
-        result = plan._replace(**{which: shifted(getattr(plan, which))})
+    if which == "terminal":
+        result = plan._replace(terminal=shifted(plan.terminal))
+    elif which == "stop":
+        result = plan._replace(stop=shifted(plan.stop))
     else:
         result = plan.with_flags(
             plan.terminated if which == "truncated" else shifted(plan.terminated),

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
+from typing import Any
 
 import numpy as np
 
 from tdref.oracle import naming
 from tdref.oracle.case import Case
 from tdref.oracle.examination import Examination, Theory, Trial, richest
+from tdref.oracle.formula import GREEK
 from tdref.oracle.recovery import recover
 from tdref.oracle.report import Finding, Report
 from tdref.oracle.rereading import rereadings
@@ -150,17 +153,17 @@ class Diagnosis:
         """The γ and λ of an earlier call, if the subject has kept using those."""
         if len(self.wrong) < 2:
             return None
-        by_shape = {trial.case.shape: trial.case.scalars for trial in reversed(self.trials)}
-        for remembered in (
-            lambda _: self.trials[0].case.scalars,
-            lambda case: by_shape[case.shape],
-        ):
-            stale = (
-                Trial(trial.case.with_scalars(**remembered(trial.case)), trial.outputs)
-                for trial in self.answered
-            )
+        first = self.trials[0].case
+        by_shape = {trial.case.shape: trial.case for trial in reversed(self.trials)}
+        weights = [name for name in first.scalars if name in GREEK]
+        for earlier, names in product(({}, by_shape), (weights, *zip(weights))):
+
+            def kept(case: Case, earlier: Any = earlier, names: Any = names) -> dict[str, float]:
+                return {name: earlier.get(case.shape, first).scalars[name] for name in names}
+
+            stale = (Trial(t.case.with_scalars(**kept(t.case)), t.outputs) for t in self.answered)
             if self.examination.fits(stale, self.theory):
-                return remembered(self.wrong[0].case)
+                return kept(self.wrong[0].case)
         return None
 
     def _suggest_rereadings(self, report: Report) -> None:
@@ -201,8 +204,8 @@ def _itself(case: Case) -> Case:
 def _exact_in_any_dtype(case: Case, examination: Examination) -> Case | None:
     arrays = {name: np.sign(case.raw(name)) for name in case.terms()}
     arrays |= {"ratios": np.ones(case.shape)}
-    free = case.scalars.keys() & {"gamma", "lam", "alpha"} - examination.scope.fixed.keys()
-    inexact = case.scalars.keys() & {"gamma", "lam", "alpha"} - free
+    free = case.scalars.keys() & GREEK.keys() - examination.scope.fixed.keys()
+    inexact = case.scalars.keys() & GREEK.keys() - free
     if case.scalars.get("debias") or any(case.scalars[name] * 2 % 1 for name in inexact):
         return None
     return examination.settle(case.with_arrays(**arrays).with_scalars(**dict.fromkeys(free, 0.5)))

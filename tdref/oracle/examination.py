@@ -39,6 +39,10 @@ class Trial:
     unsampled: np.ndarray | None = None  # The rows that the subject masked as never produced.
     reference_outputs: Outputs | None = None
 
+    @property
+    def crashed(self) -> bool:
+        return self.problem is not None and self.problem.kind == "crash"
+
     @cached_property
     def magnitude(self) -> float:
         return comparison.magnitude(self.case)

@@ -36,7 +36,7 @@ class Scope:
 
 class Draft(NamedTuple):
     ends: np.ndarray  # [time, batch]
-    gamma: float = 0.75
+    gamma: float = 0.6875  # These are exact in binary, and no subject has them built in.
     lam: float = 0.625
     n: int = 2
     alpha: float = 0.1875

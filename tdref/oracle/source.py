@@ -87,7 +87,7 @@ def _array_source(array: Any) -> str:
     dtype = str(array.dtype).removeprefix("torch.")
     numbers = read_output(array)
     texts = [_number_source(x, dtype) for x in numbers.flat]
-    if numbers.size > _LONGEST_LISTING or numbers.ndim == 0:
+    if numbers.size > _LONGEST_LISTING:
         listing = " + ".join(_runs(texts))
         reshape = "" if numbers.ndim == 1 else f".reshape({numbers.shape})"
     else:

@@ -87,7 +87,8 @@ def bind(function: Any, name: str, reference: Reference, fixed: Mapping[str, Any
         raise TypeError(f"the subject is {function!r:.60}; expected a function")
     parameters = inspect.signature(_entry_point(function)).parameters
     bound = function.keywords if isinstance(function, functools.partial) else {}
-    views, positional = {}, []
+    views: dict[str, str] = {}
+    positional = []
     for parameter in parameters.values():
         key = parameter.name
         if parameter.kind is parameter.VAR_KEYWORD:

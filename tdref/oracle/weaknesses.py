@@ -68,16 +68,16 @@ def _short_running_sum(
 ) -> Iterator[str]:
     form, output = examination.scope.form, examination.reference.outputs[0]
     dtype = form.dtype if EPSILON[form.dtype] > 1e-6 else "bfloat16"
-    case = max(trials, key=lambda trial: ~trial.case.raw("dones").any() * trial.case.shape[0]
-               if "terminated" in trial.case.rows else 0).case  # fmt: skip
-    if (form.array, dtype) == ("numpy", "bfloat16") or case.shape[0] < 1000:
+    # The first long case has no ends and no decay, so its sum grows until it stalls.
+    case = next((trial.case for trial in trials if trial.case.shape[0] >= 1000), None)
+    if case is None or (form.array, dtype) == ("numpy", "bfloat16"):
         return
-    trial = examination.attempt(replace(case, form=replace(form, dtype=dtype)))
+    trial = examination.attempt(case.with_form(replace(form, dtype=dtype)))
     if output in trial.outputs:
         right, got = (
             x[output].flat[0] for x in (examination.predict(trial, theory), trial.outputs)
         )
-        if abs(got - right) > 0.05 * max(abs(right), 100 * trial.magnitude):
+        if abs(got - right) > 0.05 * max(abs(right), 10 * trial.magnitude):
             yield (
                 f"On {dtype} input its running sum has low precision: "
                 f"{case.shape[0]} steps give {got:.4g}, not {right:.4g}. Sum in float32."

@@ -125,7 +125,7 @@ class Windows(Returns):
     """TD errors and n-step returns."""
 
     def evaluate(self, plan: Plan) -> Outputs:
-        arguments = summed(plan) | {"n": plan.case.scalars.get("n", 1)}
+        arguments: Any = summed(plan) | {"n": plan.case.scalars.get("n", 1)}
         if plan.bootstrap_discount is None:
             return _both({"returns": tdref.n_step_returns(**arguments)}, plan.values)
         apart = np.where(plan.misdiscounted, arguments["next_values"], 0)

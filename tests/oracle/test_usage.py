@@ -1,0 +1,194 @@
+"""How a subject is called, what a pass says, and which mistakes are the caller's."""
+
+import functools
+import pickle
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tdref
+from tdref.oracle.references import REFERENCES
+from tdref.oracle.schedule import Scope
+from tests.oracle.subjects import compute_advantage, edited, failure, plain_gae, ppo_gae
+
+pytestmark = pytest.mark.filterwarnings("error::tdref.CoverageWarning")
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_a_plan_without_departures_gives_the_reference(name):
+    reference = REFERENCES[name]
+    for case in reference.cases(Scope(frozenset(reference.parameters), max_steps=8)):
+        planned, counted = reference.evaluate(reference.plan(case)), reference.compared(case)
+        for output, expected in reference.expected(case).items():
+            rows = ... if counted is None else counted
+            size = max(np.abs(case.raw(term)).max() for term in case.terms())
+            assert_allclose(planned[output][rows], expected[rows], rtol=0, atol=1e-12 * size)
+
+
+def test_every_reference_function_can_be_checked_against():
+    functions = {name for name in tdref.__all__ if name.islower()}
+    others = {"audit", "check", "one_hot_network", "semi_gradient_step", "train"}
+    assert functions - others == set(REFERENCES)
+
+
+def test_the_tutorial_loop_passes_without_episode_ends():
+    with pytest.warns(tdref.CoverageWarning, match="episode ends") as caught:
+        report = tdref.check(
+            lambda gamma, lam, td_errors: compute_advantage(gamma, lam, td_errors),
+            against=tdref.gae,
+        )
+    assert "Not covered: episode ends" in str(report)
+    assert caught[0].filename == __file__
+
+
+def test_terminated_alone_gets_no_truncations():
+    def subject(rewards, values, last_value, terminated, gamma, lam):
+        return ppo_gae(rewards, values, last_value, terminated, gamma, lam)
+
+    with pytest.warns(tdref.CoverageWarning, match="truncation"):
+        tdref.check(subject, against=tdref.gae)
+
+
+def test_one_step_references_need_no_truncations():
+    def subject(rewards, next_q, terminated, gamma):
+        return rewards + gamma * next_q.max(-1) * ~terminated
+
+    assert "n other than 1" in tdref.check(subject, against=tdref.q_learning_targets).not_covered
+
+
+def test_views_agree_with_their_definitions():
+    rows = {"rewards": [1.0, 2, 3], "values": [4.0, 8, 16], "next_values": [32.0, 64, 128]}
+    rows |= {"terminated": [False, True, False], "truncated": [True, True, False]}
+    case = tdref.Case({k: np.array(v)[:, None] for k, v in rows.items()}, {"gamma": 0.5})
+    assert_array_equal(case.dones, [1, 1, 0])
+    assert_array_equal(case.episode_starts, [1, 1, 1])
+    assert_array_equal(case.discounts, [0, 0, 0.5])
+    assert_array_equal(case.values_with_last, [4, 8, 16, 128])
+    assert_array_equal(case.bootstrapped_rewards, [17, 2, 3])
+    assert_array_equal(case.td_errors, [13, -6, 51])
+    assert_array_equal(case.critic(case.next_observations), case.next_values)
+    assert (case.last_value, case.last_done, case.steps[1].reward) == (128, False, 2)
+    assert_array_equal(pickle.loads(pickle.dumps(case)).rewards, [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "dtype"),
+    [
+        ({"layout": "BT1", "dtype": "float64"}, np.ndarray, "float64"),
+        ({"layout": "TB", "array": "torch", "dtype": "bfloat16"}, torch.Tensor, "torch.bfloat16"),
+        ({"layout": "BT", "array": "jax", "dtype": "float64"}, jnp.ndarray, "float64"),
+    ],
+)
+def test_arrays_come_as_asked(options, kind, dtype):
+    def inspect(advantages, arguments):
+        rewards = arguments["rewards"]
+        assert isinstance(rewards, kind)
+        assert (str(rewards.dtype), rewards.ndim) == (dtype, len(options["layout"]))
+        return advantages
+
+    assert tdref.check(edited(inspect), against=tdref.gae, max_steps=8, **options).passed
+    assert jnp.ones(1).dtype == jnp.float32
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_subjects_on_a_gpu():
+    subject = edited(lambda advantages, arguments: advantages * arguments["rewards"].is_cuda)
+    assert tdref.check(subject, against=tdref.gae, array="torch", device="cuda").passed
+
+
+def test_flags_come_as_floats_to_a_subject_that_needs_that():
+    def subject(rewards, values, next_values, terminated, gamma):
+        return rewards + gamma * (1 - terminated) * next_values - values
+
+    assert tdref.check(subject, against=tdref.td_errors, array="torch").passed
+
+
+def test_cases_are_the_same_on_every_run_and_smallest_first():
+    def rewards_seen(seed):
+        seen = []
+        subject = edited(lambda result, arguments: (seen.append(arguments["rewards"]), result)[1])
+        tdref.check(subject, against=tdref.gae, seed=seed, max_steps=8)
+        return [rewards.tolist() for rewards in seen]
+
+    assert rewards_seen(0) == rewards_seen(0) != rewards_seen(1)
+    assert len(rewards_seen(0)[0]) == 1
+
+
+def test_a_declared_variant_is_held_strictly():
+    declared = "truncation-as-termination"
+    assert tdref.check(ppo_gae, against=tdref.gae, variant=declared).declared == [declared]
+    assert failure(plain_gae, variant=declared).hints == ["It would pass without `variant`."]
+
+
+def test_fixed_values_stand_in_for_parameters():
+    subject = functools.partial(plain_gae, gamma=0.99, lam=0.95)
+    assert tdref.check(subject, against=tdref.gae, fixed={"gamma": 0.99, "lam": 0.95}).passed
+    assert failure(subject, fixed={"gamma": 0.99, "lam": 0.9}).faults == []
+
+
+@pytest.mark.parametrize(
+    ("subject", "options", "message"),
+    [
+        (lambda rewards, gamma, gae_lambda: 0, {}, "`gae_lambda`.*Did you mean `lam`"),
+        (lambda rewards, gamma, gae_lambda=0.95: 0, {}, "nothing passes `lam`.*`gae_lambda`"),
+        (lambda td_errors, lam: 0, {}, "nothing passes `gamma`"),
+        (plain_gae, {"fixed": {"lmbda": 0.9}}, "Did you mean `lam`"),
+        (plain_gae, {"fixed": {"gamma": 2}}, "gamma is 2"),
+        (plain_gae, {"variant": "trace-not-reset"}, "variant is 'trace-not-reset'"),
+        (plain_gae, {"returns": [None]}, "at least one name"),
+        (plain_gae, {"returns": ["targets"]}, "returns is 'targets'"),
+        (plain_gae, {"layout": "NT"}, "layout is 'NT'"),
+        (plain_gae, {"dtype": "bfloat16"}, "NumPy has no bfloat16"),
+        (plain_gae, {"device": "cuda"}, "needs array="),
+        (plain_gae, {"against": np.cumsum}, "one of tdref's functions"),
+        (lambda gamma: 0, {"against": tdref.dqn_loss}, "must take `network`"),
+        (None, {}, "expected a function"),
+    ],
+)
+def test_usage_errors_are_no_mismatch(subject, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        tdref.check(subject, **{"against": tdref.gae} | options)
+
+
+def test_weaknesses_are_notes():
+    def in_place(rewards, values, next_values, terminated, truncated, gamma, lam):
+        rewards -= values
+        return plain_gae(rewards, 0 * values, next_values, terminated, truncated, gamma, lam)
+
+    notes = " ".join(tdref.check(in_place, against=tdref.gae).notes)
+    assert "input `rewards` in place" in notes
+    assert "NaN" in notes
+    assert "integer" in notes
+    assert tdref.check(tdref.gae, against=tdref.gae, array="torch").notes == []
+
+
+def test_float32_weights_on_float64_input_are_a_note():
+    def subject(gamma, **others):
+        return tdref.gae(gamma=float(np.float32(gamma)), **others)
+
+    (note,) = tdref.check(subject, against=tdref.gae, dtype="float64").notes
+    assert "float32 accuracy" in note
+
+
+def test_a_running_sum_in_bfloat16_is_a_note():
+    def subject(rewards, terminated, gamma):
+        returns = [torch.zeros_like(rewards[0])]
+        for t in reversed(range(len(rewards))):
+            returns.append(rewards[t] + gamma * returns[-1] * ~terminated[t])
+        return torch.stack(returns[:0:-1])
+
+    with pytest.warns(tdref.CoverageWarning):
+        report = tdref.check(subject, against=tdref.discounted_returns, array="torch")
+    assert any("bfloat16" in note for note in report.notes)
+
+
+def test_masked_rows_are_reported_as_never_sampled():
+    def all_but_first(advantages, _):
+        return np.ma.masked_array(advantages, np.arange(len(advantages)) == 0)
+
+    report = tdref.check(edited(all_but_first), against=tdref.gae)
+    assert {tuple(each.rows) for each in report.unsampled} == {((0, 0),)}
+    assert failure(edited(lambda advantages, _: np.ma.masked_all_like(advantages))).faults == []
