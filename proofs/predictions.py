@@ -12,12 +12,18 @@ from proofs.theorem import Theorem
 from proofs.theorems import averages, episodes, off_policy, tokens
 from proofs.theorems.notation import N, V, gamma, lam, n, next_V, r, t, terminated, truncated
 
-_NAMES = {"rewards": r, "td_errors": r, "values": V, "next_values": next_V, "mask": tokens.mask}
+_NAMES: dict[str, Any] = {
+    "rewards": r,
+    "td_errors": r,
+    "values": V,
+    "next_values": next_V,
+    "mask": tokens.mask,
+}
 _NAMES |= {"terminated": terminated, "truncated": truncated, "samples": averages.theta}
 _NAMES |= {"ratios": off_policy.ratio, "action_values": off_policy.action_value}
 _NAMES |= {"rho_max": off_policy.rho_max, "c_max": off_policy.c_max, "gamma": gamma, "lam": lam}
-_DEFAULTS = {"values": [], "next_values": [], "terminated": [], "truncated": []}
-_DEFAULTS_OF_CLIPS = {"rho_max": 1, "c_max": 1}
+_DEFAULTS: dict[str, Any] = {"rho_max": 1, "c_max": 1}
+_DEFAULTS |= {name: [] for name in ("values", "next_values", "terminated", "truncated")}
 
 
 class Prediction:
@@ -27,7 +33,7 @@ class Prediction:
         self.arguments = arguments
         first = next(name for name in ("rewards", "td_errors", "samples") if name in arguments)
         self.rows = range(len(arguments[first]))
-        given = _DEFAULTS | _DEFAULTS_OF_CLIPS | arguments
+        given = _DEFAULTS | arguments
         self.values = {_NAMES[name]: value for name, value in given.items() if name in _NAMES}
         rates = {episodes.gammas: given.get("gamma"), episodes.lams: given.get("lam")}
         self._varies = any(isinstance(rate, list) for rate in rates.values())

@@ -11,6 +11,8 @@ from tdref.maths.steps import lambda_return_step, td_error
 
 table = Function("Q(#1)")
 entry = Function("x_#1", values="natural")
+# At an episode's end the true successor is not the entry that the next step visits.
+next_entry = Function("x'_#1", values="natural")
 state_of = Function("s(#1)", values="natural")
 next_is_greedy = Function(r"\mathrm{greedy}_#1", values="flag")
 
@@ -66,7 +68,7 @@ class Path:
     @cached_property
     def online(self) -> Function:
         """The table of Sarsa(λ)."""
-        return self.learned(previous(self.visit(t + 1)))
+        return self.learned(previous(next_entry(t) if self.has_ends else self.visit(t + 1)))
 
     def value(self, step: Value) -> Term:
         return self.start(self.visit(step))

@@ -26,7 +26,15 @@ from proofs.theorems.notation import (
     terminated,
     x,
 )
-from proofs.theorems.paths import Path, entry, lambda_return_from, next_is_greedy, state_of, table
+from proofs.theorems.paths import (
+    Path,
+    entry,
+    lambda_return_from,
+    next_entry,
+    next_is_greedy,
+    state_of,
+    table,
+)
 from proofs.theorems.traces import MARKS, closed_trace
 from tdref.maths.control_steps import dutch_mark, true_online_update, updated, watkins_cut
 from tdref.maths.steps import error, td_error
@@ -34,19 +42,23 @@ from tdref.maths.steps import error, td_error
 pair = Function("(#1, #2)", values="natural")
 _GREEDY_PATH = {actions: 2, alpha: HALF, gamma: HALF, lam: HALF, next_is_greedy: lambda t: 1}
 _GREEDY_PATH |= {pair: lambda s, a: 2 * s + a, state_of: lambda x: x // 2}
-_GREEDY_PATH |= {entry: lambda t: 2 * (t % 2), table: lambda x: -100 * (x % 2)}
+_GREEDY_PATH |= {entry: lambda t: 2 * (t % 2), next_entry: lambda t: 2 - 2 * (t % 2)}
+_GREEDY_PATH |= {table: lambda x: -100 * (x % 2)}
 
 
 def _watkins_is_sarsa(sarsa: Path) -> list[Derivation]:
     watkins = replace(sarsa, has_cuts=True, label=f"W{sarsa.label}")
-    next_state = state_of(entry(t + 1))
+    next_state = state_of(next_entry(t))
     learned = watkins.learned(Max(a, actions, previous(pair(next_state, a))))
     greatest = Max(a, actions, learned(pair(next_state, a), t))
     uncut, maximal = (
         suppose(words, equation, for_all=(t,), example=_GREEDY_PATH)
         for words, equation in [
             ("every next action counts as greedy", equal(next_is_greedy(t), 1)),
-            ("every next action has the greatest value", equal(greatest, learned(entry(t + 1), t))),
+            (
+                "every next action has the greatest value",
+                equal(greatest, learned(next_entry(t), t)),
+            ),
         ]
     )
     traces = by_induction(
@@ -59,7 +71,7 @@ def _watkins_is_sarsa(sarsa: Path) -> list[Derivation]:
     )
 
     def stepped(values: Function, trace: Function) -> Term:
-        target = r(t) + gamma * (1 - terminated(t)) * values(entry(t + 1), t)
+        target = r(t) + gamma * (1 - terminated(t)) * values(next_entry(t), t)
         return values(x, t) + alpha * (target - values(entry(t), t)) * trace(x, t)
 
     tables = by_induction(
@@ -74,7 +86,7 @@ def _watkins_is_sarsa(sarsa: Path) -> list[Derivation]:
             (
                 stepped(sarsa.online, sarsa.trace),
                 "induction hypothesis",
-                *(hypothesis.at({x: read}) for read in (x, entry(t), entry(t + 1))),
+                *(hypothesis.at({x: read}) for read in (x, entry(t), next_entry(t))),
             ),
             (..., "the update of Sarsa(λ)"),
         ],

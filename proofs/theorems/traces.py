@@ -25,7 +25,7 @@ MARKS = {
     mark: Path(mark, has_ends=True, label=mark[:3])
     for mark in ("accumulating", "replacing", "clearing")
 }
-any_error = Variable("δ")
+any_error, any_trace = Variable("δ"), Variable("E")
 FOUR_FIFTHS = {gamma: 1, lam: Fraction(4, 5)}
 
 
@@ -87,11 +87,10 @@ def trace_contents() -> list[Part]:
     """Each step computes δ, marks the trace, updates every entry x, and decays the traces by γλ.
     An episode's end (κ = 0) wipes out every visit. With replacing traces so does a later visit to
     the entry, and with clearing traces a later visit to its state."""
-    trace = one_episode.trace(x, t)
     return [
         derive(
             "The update",
-            equal(_step_with(trace), table(x) + alpha * any_error * trace),
+            equal(_step_with(any_trace), table(x) + alpha * any_error * any_trace),
             (..., "each entry takes its share of δ"),
         ),
         closed_trace("Accumulating traces in one episode", one_episode),

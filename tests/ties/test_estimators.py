@@ -1,0 +1,131 @@
+"""The estimators return the values of the proved expressions."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tdref
+from proofs.evaluate import SERIES_HEAD, Model
+from proofs.predictions import Prediction, predict
+from proofs.theorems.notation import N, V, gamma, k, lam, m, r, t
+from proofs.theorems.returns import U
+from tdref.strategies import arguments_for, rollouts
+from tests.ties.agreement import assert_all_paths_give, by_sequence, claim
+
+NAMES = [
+    "td_errors",
+    "discounted_returns",
+    "n_step_returns",
+    "n_step_advantages",
+    "lambda_returns",
+    "gae",
+    "gae_from_td_errors",
+    "token_gae",
+    "vtrace",
+    "retrace",
+]
+few = settings(max_examples=12)
+one_episode = rollouts(ends=False, max_steps=SERIES_HEAD - 1, max_batch_axes=1)
+
+
+def assert_as_predicted(estimator, case):
+    assert_all_paths_give(by_sequence(partial(predict, estimator), case), estimator, case)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@given(data=st.data())
+def test_estimator(name, data):
+    estimator = getattr(tdref, name)
+    assert_as_predicted(estimator, data.draw(arguments_for(estimator, one_critic=False)))
+
+
+@few
+@given(rollouts(dtype="float32"))
+def test_gae_in_float32(case):
+    assert_as_predicted(tdref.gae, case)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@few
+@given(data=st.data())
+def test_estimator_with_per_step_rates(name, data):
+    estimator = getattr(tdref, name)
+    cases = arguments_for(estimator, one_critic=False, per_step=True, max_batch_axes=1)
+    assert_as_predicted(estimator, data.draw(cases))
+
+
+@given(arguments_for(tdref.ewma))
+def test_ewma(case):
+    assert_as_predicted(tdref.ewma, case)
+
+
+def in_one_episode(expression, case, longest=SERIES_HEAD):
+    """An expression of section A at each row, where every length is the number of rows left."""
+
+    def rows(rewards, values, next_values, **rest):
+        critic = [*values, next_values[-1]]
+        # Past the end, rewards and values are such that every δ is 0.
+        given = {r: [*rewards, critic[-1]], V: critic, U: critic}
+        model = Model(given | {gamma: rest["gamma"], lam: rest["lam"]})
+        lengths = (min(len(rewards) - row, longest) for row in range(len(rewards)))
+        return [model(expression, {t: row, N: n, k: n, m: n}) for row, n in enumerate(lengths)]
+
+    return by_sequence(rows, case)
+
+
+def without(case, *names):
+    return {name: value for name, value in case.items() if name not in names}
+
+
+@few
+@given(one_episode, st.integers(1, 4))
+def test_one_episode(case, n):
+    unrolled, telescoped = claim("A1", "Unrolling").right, claim("A2", "Telescoping")
+    for_returns = without(case, "values", "lam")
+    assert_all_paths_give(in_one_episode(unrolled, case), tdref.discounted_returns, for_returns)
+    expected = in_one_episode(unrolled, case, n)
+    assert_all_paths_give(expected, tdref.n_step_returns, for_returns | {"n": n})
+    for side in (telescoped.left, telescoped.right):
+        expected = in_one_episode(side, case, n)
+        assert_all_paths_give(expected, tdref.n_step_advantages, without(case, "lam") | {"n": n})
+    errors = in_one_episode(telescoped.right, case, 1)
+    assert_all_paths_give(errors, tdref.td_errors, without(case, "lam", "truncated", "time_axis"))
+    assert_all_paths_give(in_one_episode(claim("A4", "Finite GAE").left, case), tdref.gae, case)
+    summed = in_one_episode(claim("A7", "The loop").right, case)
+    assert_all_paths_give(summed, tdref.gae, case)
+    rest = without(case, "rewards", "values", "next_values")
+    result = tdref.gae_from_td_errors(errors.astype(float), **rest)
+    np.testing.assert_allclose(result, summed.astype(float), rtol=0, atol=1e-11)
+
+
+@few
+@given(one_episode.filter(lambda case: case["lam"] < 1))
+def test_infinite_mixture(case):
+    assert_all_paths_give(in_one_episode(claim("A5", "Infinite GAE").left, case), tdref.gae, case)
+
+
+@few
+@given(one_episode)
+def test_ends_of_lambda(case):
+    for end in (0, 1):
+        expected = in_one_episode(claim("A6", f"λ = {end}").right, case)
+        assert_all_paths_give(expected, tdref.gae, case | {"lam": float(end)})
+
+
+@few
+@given(rollouts())
+def test_lambda_return_is_gae_plus_value(case):
+    proved = claim("A9", "λ-return from GAE").right
+    expected = by_sequence(lambda **lists: Prediction(**lists).at_rows(proved), case)
+    assert_all_paths_give(expected, tdref.lambda_returns, without(case, "values"))
+
+
+@few
+@given(arguments_for(tdref.vtrace))
+def test_published_vtrace(case):
+    published = claim("C3", "V-trace").right + V(t)
+    expected = by_sequence(lambda **lists: Prediction(**lists).at_rows(published), case)
+    assert_all_paths_give(expected, lambda **arguments: tdref.vtrace(**arguments)[0], case)
