@@ -180,9 +180,18 @@ def _report_unsampled(report: Report, trials: list[Trial], examination: Examinat
         inputs = examination.subject.arguments(case)
         report.findings.append(Finding("seen", case, inputs, report.subject, detail))
     elif report.unsampled:
-        case, rows = max(report.unsampled, key=lambda each: min(each.case.shape[0], 8))
-        steps = sorted({t for t, _ in rows})
-        report.notes.append(
-            f"In {len(report.unsampled)} cases some steps are never sampled, and so were not "
-            f"compared: of {case.shape[0]} steps, for one, those at t = {str(steps[:8])[1:-1]}."
-        )
+        report.notes.append(_never_sampled(report.unsampled))
+
+
+def _never_sampled(unsampled: list[Unsampled]) -> str:
+    for case, rows in unsampled:
+        ends = case.raw("dones") if "terminated" in case.rows else np.ones(case.shape, bool)
+        lost = [t for t, column in rows if ends[t:, column].any()]
+        if lost:
+            window = f" with n = {case.scalars['n']}" if "n" in case.scalars else ""
+            return (
+                f"Some steps of finished episodes are never sampled: in a rollout of length "
+                f"{case.shape[0]}{window} and episode ends at t = "
+                f"{np.flatnonzero(ends.any(1))[:8].tolist()}, those at t = {sorted(set(lost))[:8]}."
+            )
+    return "Only steps of the unfinished last episode are never sampled."

@@ -35,11 +35,12 @@ def allowance(epsilon: float, growth: float, inputs: float, expected: np.ndarray
     return _EPSILONS_PER_STEP * epsilon * growth * (inputs + float(results))
 
 
-def first_discrepancy(
+def worst_discrepancy(
     output: str, expected: np.ndarray, got: np.ndarray, allowed: float, counted: np.ndarray | None
 ) -> Discrepancy | None:
-    """The first entry that is further from `expected` than allowed."""
-    wrong = ~(np.abs(got - expected) <= allowed)
+    """The entry that is furthest from `expected`, if that is further than allowed."""
+    errors = np.abs(got - expected)
+    wrong = ~(errors <= allowed)
     if not wrong.any():
         return None
     wrong &= np.isfinite(expected) | np.isfinite(got)
@@ -47,7 +48,9 @@ def first_discrepancy(
         wrong &= counted
     if not wrong.any():
         return None
-    index = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
+    index = tuple(
+        int(i) for i in np.unravel_index(np.where(wrong, errors, 0).argmax(), wrong.shape)
+    )
     return Discrepancy(output, index, float(expected[index]), float(got[index]), allowed)
 
 

@@ -52,6 +52,11 @@ def bootstrap_from(source: str, kinds: str, *, plan: Plan) -> Plan:
     return plan._replace(next_values=np.where(rows, stand_in, plan.next_values))
 
 
+def mask_windows_by_first_row(plan: Plan) -> Plan:
+    """A window bootstraps unless its first row is terminated, where its last row should decide."""
+    return bootstrap_from("true", "terminated", plan=plan).with_habits("first row's flag")
+
+
 def stale_last_value(kinds: str, even_if_terminal: bool, *, plan: Plan) -> Plan:
     stale = bootstrap_from("own", kinds, plan=plan)
     return stale if even_if_terminal else stale._replace(terminal=plan.terminal)

@@ -13,7 +13,7 @@ from tdref.oracle.examination import Examination, Theory, Trial, richest
 from tdref.oracle.formula import GREEK
 from tdref.oracle.recovery import recover
 from tdref.oracle.report import Finding, Report
-from tdref.oracle.rereading import rereadings
+from tdref.oracle.rereading import best_rereading
 from tdref.oracle.shrinking import shrink
 from tdref.oracle.source import keywords, source_of
 
@@ -168,8 +168,8 @@ class Diagnosis:
 
     def _suggest_rereadings(self, report: Report) -> None:
         most_faults = min(1, len(report.faults) - 1) if report.faults else 1
-        readings = rereadings(self.examination, self.failed, self.declared, most_faults)
-        for condition, faults in readings:
+        if reading := best_rereading(self.examination, self.failed, self.declared, most_faults):
+            condition, faults = reading
             outcome = f"Only {' and '.join(faults)} would remain" if faults else "It would pass"
             report.hints.append(f"{outcome} {condition}.")
 
@@ -180,8 +180,11 @@ class Diagnosis:
             return replace(finding, kind=trial.problem.kind, detail=trial.problem.detail)
         where = examination.discrepancy(trial, theory)
         assert where is not None
+        constant, summed = theory.scale
+        scale = f"{constant:.4g} × the {'sum' if summed else 'mean'} of δ²/2"
         return replace(
             finding,
+            detail="" if theory.scale == (1, 0) else f"The loss was taken to be {scale}.",
             entry=examination.reference.entry(where.output, where.position, case),
             position=where.position,
             expected=where.expected,

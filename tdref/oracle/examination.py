@@ -137,7 +137,7 @@ class Examination:
         return comparison.allowance(self.epsilon, growth, trial.magnitude, expected)
 
     def discrepancy(self, trial: Trial, theory: Theory) -> Discrepancy | None:
-        """The first entry that the theory does not explain."""
+        """An entry that the theory does not explain."""
         predicted = self.predict(trial, theory)
         counted = self.reference.compared(trial.case)
         if trial.unsampled is not None:
@@ -148,7 +148,7 @@ class Examination:
             allowed = self.allowance(trial, expected, theory)
             if name == NORMALIZED:
                 expected, allowed = comparison.normalized(expected, got, allowed, counted)
-            found = comparison.first_discrepancy(
+            found = comparison.worst_discrepancy(
                 name, factor * expected, got, factor * allowed, counted
             )
             if found is not None:

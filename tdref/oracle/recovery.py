@@ -45,9 +45,10 @@ def recover(
     for scalars in dict.fromkeys([free, ()]):
         right = _recover(expected, case, variables, scalars, examination.epsilon)
         if right is not None:
-            formulas = Formulas(right, _recover(got, case, variables, scalars, examination.epsilon))
-            if formulas.got is not None:
-                return formulas if formulas.got != right else None
+            actual = _recover(got, case, variables, scalars, examination.epsilon)
+            if actual is not None:
+                return Formulas(right, actual) if actual != right else None
+            formulas = formulas or Formulas(right, None)
     return formulas
 
 
@@ -90,7 +91,7 @@ def _recover(
 
     constant = weight(Variable(), ordinary)
     used = [v for v in variables[:-1] if weight(v, ordinary) != constant]
-    side = min(case.shape[0] + 2, len(_GRID))
+    side = min(case.shape[0] + max(2, len(scalars)), len(_GRID))
     if side ** len(scalars) * len(used) > _MOST_CALLS:
         return None
     points = np.array(list(product(_GRID[:side], repeat=len(scalars))))

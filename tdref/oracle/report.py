@@ -18,7 +18,7 @@ class Finding:
         inputs: The subject's arguments for it.
         reproduce: An expression that calls the subject with them.
         detail: The traceback or other account, if no numbers came back.
-        entry: The first wrong entry, such as "advantages[0]".
+        entry: The entry that is most wrong, such as "advantages[0]".
         allowance: How far rounding could have moved it.
         formulas: The expected formula for the entry, and the subject's.
     """

@@ -30,21 +30,24 @@ class Rereading(NamedTuple):
     faults: list[str]  # What is still wrong when it is read that way.
 
 
-def rereadings(
+def best_rereading(
     examination: Examination, failing: list[Trial], declared: Sequence[str], most_faults: int
-) -> list[Rereading]:
-    """The readings under which the subject has the fewest faults, at most `most_faults`."""
+) -> Rereading | None:
+    """The first reading under which the subject has the fewest faults, at most `most_faults`."""
     samples = [trial.case for trial in (naming.most_telling_first(failing) or failing)[:2]]
-    found = []
-    for condition, other in _alternatives(examination):
+    # A wrong layout shows at once. A fault in long or wide input would only hide in another.
+    fails_early = any(trial.case.shape[0] <= 3 and trial.case.shape[1] == 1 for trial in failing)
+    best = None
+    for condition, other in _alternatives(examination, other_layouts=fails_early):
         # Two cases that failed rule out most readings before all the cases are run.
         sampled = [other.attempt(case) for case in _adapted(samples, other)]
         if sampled and _faults(other, sampled, declared, most_faults) is not None:
             faults = _faults(other, other.run(), declared, most_faults)
-            if faults is not None:
-                found.append(Rereading(condition, faults))
-    fewest = min((len(reading.faults) for reading in found), default=0)
-    return [reading for reading in found if len(reading.faults) == fewest][:2]
+            if faults == []:
+                return Rereading(condition, faults)
+            if faults:
+                best, most_faults = Rereading(condition, faults), len(faults) - 1
+    return best
 
 
 def _faults(
@@ -72,13 +75,15 @@ def _adapted(cases: list[Case], other: Examination) -> Iterator[Case]:
             yield settled
 
 
-def _alternatives(examination: Examination) -> Iterator[tuple[str, Examination]]:
+def _alternatives(
+    examination: Examination, other_layouts: bool
+) -> Iterator[tuple[str, Examination]]:
     reference, scope, subject = examination.reference, examination.scope, examination.subject
 
     if "table" not in reference.outputs:
         yield "with its sign flipped: δ is target − estimate", replace(examination, sign=-1)
     yield from _other_outputs(examination)
-    for layout in reference.layouts:
+    for layout in reference.layouts if other_layouts and not scope.sees("time_axis") else ():
         if layout != scope.form.layout:
             yield f'with layout="{layout}"', examination.with_form(layout=layout)
 

@@ -18,7 +18,7 @@ _PLAIN = {"gamma": (0.5, 1.0, 0.0), "lam": (0.5, 1.0, 0.0), "alpha": (0.5, 1.0)}
     "c_max": (1.0,),
 }
 _PLAIN_AT_ONE = ("ratios", "mask", "legal", "legal_now")
-_UNSHRUNK = ("policy", "next_policy", "steps")
+_UNSHRUNK = ("policy", "next_policy", "steps", "states", "next_states")
 Edit = Callable[[Case], Case | None]
 
 
@@ -29,7 +29,7 @@ def shrink(
     calls = rows = 0
     passes = [_fewer_columns, _fewer_rows]
     if numbers:
-        passes += [_plainer_scalars, _plainer_arrays]
+        passes += [_plainer_scalars, _plainer_path, _plainer_arrays]
     improved = True
     while improved:
         improved = False
@@ -55,12 +55,16 @@ def _size(case: Case) -> tuple[Any, ...]:
         for name, value in case.scalars.items()
         if name in _PLAIN
     ]
-    arrays = (case.rows | case.tables).items()
+    arrays = [item for item in (case.rows | case.tables).items() if item[0] not in _UNSHRUNK]
+    detours = "states" in case.rows and sum(
+        np.count_nonzero(case.rows[name] != path) for name, path in _straight_path(case).items()
+    )
     entries = np.concatenate([(v != 1 if k in _PLAIN_AT_ONE else v).ravel() for k, v in arrays])
     long_digits = np.count_nonzero(entries != _one_digit(entries))
     others = np.count_nonzero((entries != 0) & (entries != 1))
     distance = np.abs(np.log10(np.abs(entries[entries != 0]))).sum()
-    return (*case.shape[::-1], sum(ranks), others, long_digits, np.count_nonzero(entries), distance)
+    nonzero = np.count_nonzero(entries)
+    return (*case.shape[::-1], sum(ranks), detours, others, long_digits, nonzero, distance)
 
 
 def _one_digit(numbers: np.ndarray) -> np.ndarray:
@@ -109,6 +113,24 @@ def _plainer_scalars(case: Case, examination: Examination) -> Iterator[Edit]:
         if varies and name not in examination.scope.fixed:
             for value in _PLAIN[name]:
                 yield lambda case, change={name: value}: case.with_scalars(**change)  # type: ignore[misc]
+
+
+def _straight_path(case: Case) -> dict[str, np.ndarray]:
+    """The states 0, 1, 2 and so on, as far as the table goes."""
+    (table,) = case.tables.values()
+    states, t = table.shape[table.ndim == 3], np.arange(case.shape[0])[:, None]
+    return {"states": t % states, "next_states": (t + 1) % states}
+
+
+def _plainer_path(case: Case, examination: Examination) -> Iterator[Edit]:
+    def straightened(case: Case) -> Case:
+        # With every value distinct, any path shows a fault that needs no second visit.
+        ((name, table),) = case.tables.items()
+        distinct = np.arange(table.size, dtype=float).reshape(table.shape)
+        return case.with_arrays(**_straight_path(case), **{name: distinct})
+
+    if "states" in case.rows:
+        yield straightened
 
 
 def _plainer_arrays(case: Case, examination: Examination) -> Iterator[Edit]:

@@ -110,7 +110,10 @@ _CATALOGUE = (
         "terminal-bootstrap",
         "a value is added after a step that ended the task",
         "use the reward alone wherever `terminated` is set, even if `truncated` is set too",
-        _forms(edit.bootstrap_from, ("true", "next"), ("terminated", "both")),
+        (
+            *_forms(edit.bootstrap_from, ("true", "next"), ("terminated", "both")),
+            edit.mask_windows_by_first_row,
+        ),
     ),
     Variant(
         "stale-last-value",

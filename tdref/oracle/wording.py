@@ -163,7 +163,7 @@ def _outcome_lines(finding: Finding) -> Iterator[str]:
         lines.append(f"rounding could explain a difference of {number(finding.allowance, 2)}")
     elif formulas.got is None:
         lines[0] += f"  =  {formulas.expected}"
-        lines[1] += "     by no formula: the subject is not linear in rewards and values"
+        lines[1] += "     (the subject is not linear in rewards and values here)"
     else:
         lines[0] += f"  =  {formulas.expected}"
         lines[1] += f"  =  {formulas.got}"

@@ -125,15 +125,21 @@ class Windows(Returns):
     """TD errors and n-step returns."""
 
     def evaluate(self, plan: Plan) -> Outputs:
+        returns = self._returns(plan)
+        if "first row's flag" in plan.habits:
+            returns = np.where(plan.terminated, plan.rewards, returns)
+        return _both({"returns": returns}, plan.values)
+
+    def _returns(self, plan: Plan) -> np.ndarray:
         arguments: Any = summed(plan) | {"n": plan.case.scalars.get("n", 1)}
         if plan.bootstrap_discount is None:
-            return _both({"returns": tdref.n_step_returns(**arguments)}, plan.values)
+            return tdref.n_step_returns(**arguments)
         apart = np.where(plan.misdiscounted, arguments["next_values"], 0)
         rest = tdref.n_step_returns(**arguments | {"next_values": arguments["next_values"] - apart})
         bootstraps = tdref.n_step_returns(
             **arguments | {"rewards": np.zeros_like(apart), "next_values": apart, "gamma": 1.0}
         )
-        return _both({"returns": rest + plan.bootstrap_discount * bootstraps}, plan.values)
+        return rest + plan.bootstrap_discount * bootstraps
 
     def error_growth(self, case: Case, varied: bool) -> float:
         # Not n: a right subject may take the difference of two whole returns.

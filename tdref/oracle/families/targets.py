@@ -41,8 +41,8 @@ class Targets(Windows):
             "legal_now": legal,
             "actions": lambda: rng.integers(ACTIONS, size=case.shape),
         }
-        wanted = {"next_actions", *self.parameters} - ({"legal"} - scope.asked)
-        rows = {"rewards": draw()}
+        wanted = self.parameters.keys() - ({"legal"} - scope.asked)
+        rows = {"rewards": draw(), "actions": makers["actions"]()}  # A buffer stores them.
         for now, make in makers.items():
             if SUCCESSORS[now] in wanted:
                 rows |= {now: make(), SUCCESSORS[now]: make()}
