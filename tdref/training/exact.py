@@ -27,6 +27,12 @@ def action_values(env: Env | str | Model, *, policy: Array, gamma: float) -> np.
     return equations.backup(equations.state_values(_chances(policy, equations.model)))
 
 
+def state_values(env: Env | str | Model, *, policy: Array, gamma: float) -> np.ndarray:
+    """V_π, of shape [states]."""
+    equations = _Equations(env, gamma)
+    return equations.state_values(_chances(policy, equations.model))
+
+
 def optimal_action_values(env: Env | str | Model, *, gamma: float) -> np.ndarray:
     """Q*, of shape [states, actions], by policy iteration."""
     equations = _Equations(env, gamma)
@@ -47,11 +53,10 @@ def optimal_action_values(env: Env | str | Model, *, gamma: float) -> np.ndarray
     raise NoExactValues("the equations are too ill-conditioned to solve; use a smaller gamma")
 
 
-def start_value(model: Model, *, policy: np.ndarray, gamma: float) -> float:
-    """The expected discounted return of a policy, from the model's start distribution."""
+def at_start(model: Model, values: np.ndarray) -> float:
+    """The mean of state values under the model's start distribution."""
     if model.start is None:
         raise NoExactValues("the environment does not publish its start distribution")
-    values = _Equations(model, gamma).state_values(policy)
     return float(model.start[model.start > 0] @ values[model.start > 0])
 
 

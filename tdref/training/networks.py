@@ -82,7 +82,8 @@ class NetworkTrainer:
 
     def _network(self, run: Run) -> Any:
         if run.settings.network is not None:
-            return copy.deepcopy(run.settings.network)
+            # Dropout would draw on torch's global generator, which the seed does not set.
+            return copy.deepcopy(run.settings.network).eval()
         # The weights come from the run's generator, so torch's global one is left alone.
         layers = []
         sizes = self.inputs, HIDDEN_UNITS, HIDDEN_UNITS, self.actions

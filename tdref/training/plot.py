@@ -35,7 +35,7 @@ def figure_of(result: "Result") -> Any:
 def _draw_curve(axes: Any, result: "Result") -> None:
     curve = result.returns if result.errors is None else result.errors
     runs = len(result.learned)
-    width = max(len(curve) // (50 * runs), 1)  # Fewer runs need more smoothing.
+    width = max(int(len(curve) / 50 / runs**0.4), 1)  # Fewer runs need more smoothing.
     totals = np.concatenate([[0], curve.cumsum()])
     smooth = (totals[width:] - totals[:-width]) / width
     middles = np.arange(len(smooth)) + (width + 1) / 2

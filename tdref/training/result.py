@@ -37,14 +37,13 @@ class Result:
 
     def start_values(self) -> tuple[float, float]:
         """The exact value at the start of the greedy policy on `q`, and that of an optimal one."""
-        if self.model is None or self.q is None:
+        model, gamma = self.model, self.settings["gamma"]
+        if model is None or self.q is None:
             raise exact.NoExactValues("exact values need a table of action values and a model")
-        gamma = self.settings["gamma"]
-        greedy, optimal = (
-            exact.start_value(self.model, policy=epsilon_greedy(q, epsilon=0), gamma=gamma)
-            for q in (self.q, exact.optimal_action_values(self.model, gamma=gamma))
-        )
-        return greedy, optimal
+        greedy = exact.state_values(model, policy=epsilon_greedy(self.q, epsilon=0), gamma=gamma)
+        # Not the value of the greedy policy on Q*: at γ = 1 that may put off the goal for ever.
+        optimal = exact.optimal_action_values(model, gamma=gamma).max(1)
+        return exact.at_start(model, greedy), exact.at_start(model, optimal)
 
     def plot(self, path: str | PathLike[str]) -> None:
         """Save the learning curve and, for a grid world, the greedy policy."""

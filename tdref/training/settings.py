@@ -15,9 +15,9 @@ MOST_ENTRIES = 10**8  # In the tables, in the curves of all runs, or in a replay
 _UNLIMITED = 2**62
 
 _TABLE = {"alpha": (0.5, 0.0), "epsilon": 0.1}
-_TRACES = {"alpha": (0.1, 0.0), "lam": 0.8}
+_TRACES = {"alpha": (0.25, 0.0), "lam": 0.8}
 _NETWORK = {"alpha": 1e-3, "epsilon": (1.0, 0.05), "n": 1, "batch_size": 64, "network": None}
-_DQN = _NETWORK | {"replay": 50_000, "target_every": 250}
+_DQN = _NETWORK | {"replay": 50_000, "target_every": 100}
 # The options that only some methods have.
 DEFAULTS: dict[str, dict[str, Any]] = {
     "sarsa": _TABLE | {"n": 1},

@@ -43,6 +43,11 @@ def test_frozen_lake_under_the_defaults(seed):
     assert 0.98 * optimal <= greedy <= optimal + 1e-12
 
 
+def test_the_undiscounted_optimum_is_not_lost_to_a_tie_with_waiting():
+    result = tdref.train("FrozenLake-v1", method="q_learning", gamma=1, episodes=1)
+    assert result.start_values()[1] == pytest.approx(14 / 17)
+
+
 @pytest.mark.slow
 def test_dqn_balances_cartpole_for_four_seeds_of_five():
     solved = 0
