@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tdref.extras import require
 from tdref.oracle.case import Case
 
@@ -24,9 +26,14 @@ class LookupCritic(torch.nn.Module):
 
     def __init__(self, case: Case, of: str | None = None) -> None:
         super().__init__()
-        self.case, self.of = case, of
-        self.unused = torch.nn.Parameter(torch.zeros((), device=case.form.device))
+        length, columns = case.shape
+        positions = np.moveaxis(np.indices((length + 1, columns, 2), dtype=float), 0, -1)
+        # Not a buffer: copying one network's state into another must not change its values.
+        self.table = torch.as_tensor(case.critic(positions, of)).reshape(length + 1, columns, 2, -1)
+        self.unused = torch.nn.Parameter(torch.zeros(()))
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
-        values = self.case.critic(observations, self.of) + 0 * self.unused
-        return values.unsqueeze(-1) if values.ndim < observations.ndim else values
+        t, column, final = observations.long().unbind(-1)
+        dtype = torch.promote_types(observations.dtype, torch.float32)
+        table = self.table.to(observations.device, dtype)
+        return table[t.clamp(max=len(table) - 1), column, final] + 0 * self.unused

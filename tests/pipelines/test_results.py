@@ -63,3 +63,9 @@ def test_the_lookup_critic_survives_training():
     critic(observations).square().sum().backward()
     torch.optim.SGD(critic.parameters(), lr=1).step()
     assert critic(observations).tolist() == CASE.next_values[..., None].tolist()
+
+
+def test_the_lookup_critic_runs_under_vmap_and_past_the_end():
+    observations = torch.tensor([[0.0, 0, 0], [1, 0, 1], [4, 1, 0], [9, 1, 0], [9, 1, 1]])
+    values = torch.vmap(pipelines.LookupCritic(CASE))(observations[None])
+    assert values[0, :, 0].tolist() == CASE.critic(observations).tolist()
