@@ -58,6 +58,10 @@ def mask_windows_by_first_row(plan: Plan) -> Plan:
 
 
 def stale_last_value(kinds: str, even_if_terminal: bool, *, plan: Plan) -> Plan:
+    if "mask" in plan.case.rows and even_if_terminal:
+        kept = plan.case.rows["mask"]
+        last_kept = kept & (kept[::-1].cumsum(0)[::-1] == 1)
+        return plan._replace(rewards=plan.rewards + last_kept * plan.gamma * plan.values)
     stale = bootstrap_from("own", kinds, plan=plan)
     return stale if even_if_terminal else stale._replace(terminal=plan.terminal)
 
@@ -84,8 +88,11 @@ def leak_into_advantage(also_the_sum: bool, *, plan: Plan) -> Plan:
     return leak("time limit", True, plan=plan) if also_the_sum else plan
 
 
-def shift_flags(which: str, towards: str, edge: str, sees_successors: bool, *, plan: Plan) -> Plan:
-    """Read `which` flags from the "next" or "previous" row, and `edge` where there is none."""
+def shift_flags(which: str, towards: str, edge: str, sums: str, *, plan: Plan) -> Plan:
+    """Read `which` flags from the "next" or "previous" row, and `edge` where there is none.
+
+    The code `sums` "errors" or "returns" made with `next_values`, or has only "values".
+    """
 
     def shifted(flags: np.ndarray) -> np.ndarray:
         flags = flags if towards == "next" else flags[::-1]
@@ -102,8 +109,8 @@ def shift_flags(which: str, towards: str, edge: str, sees_successors: bool, *, p
             plan.terminated if which == "truncated" else shifted(plan.terminated),
             plan.truncated if which == "terminated" else shifted(plan.truncated),
         )
-    if sees_successors or plan.values is None:
-        return result
+    if sums != "values" or plan.values is None:
+        return result._replace(sums_errors=sums == "errors")
     unseen = plan.terminated | ~result.stop
     return result._replace(next_values=np.where(unseen, plan.following_values, plan.next_values))
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from tdref.oracle import naming
 from tdref.oracle.case import Case
-from tdref.oracle.examination import Examination, Theory, Trial, richest
+from tdref.oracle.examination import Examination, Theory, Trial
 from tdref.oracle.formula import GREEK
 from tdref.oracle.recovery import recover
 from tdref.oracle.report import Finding, Report
 from tdref.oracle.rereading import best_rereading
+from tdref.oracle.rounding import only_rounds
 from tdref.oracle.shrinking import shrink
 from tdref.oracle.source import keywords, source_of
 
@@ -33,21 +34,7 @@ class Diagnosis:
         self.failed = self.wrong + [trial for trial in trials if trial.problem]
 
     def only_rounds(self, dtype: str) -> bool:
-        """Whether the subject is right, but computes in a precision as low as `dtype`.
-
-        A small slip in a formula is also within that error. But rounding shows on ordinary
-        numbers and vanishes on those that every dtype holds exactly, and a slip does not do both.
-        """
-        examination, theory = self.examination, self.theory
-        ordinary = richest([trial.case for trial in self.answered])
-        if not any(trial.case is ordinary for trial in self.wrong):
-            return False
-        if not examination.at_precision(dtype).fits(self.answered, theory):
-            return False
-        short = (
-            _exact_in_any_dtype(t.case, examination) for t in self.answered if t.case.shape[0] < 3
-        )
-        return examination.fits(map(examination.attempt, filter(None, short)), theory)
+        return only_rounds(self.examination, self.answered, self.theory, dtype)
 
     def explain(self, report: Report) -> None:
         stateful = self._state_finding()
@@ -66,11 +53,11 @@ class Diagnosis:
 
     def _wrong_values(self, report: Report) -> Finding:
         examination, theory, found = self.examination, self.theory, []
-        rounds = examination.epsilon < 1e-6 and self.only_rounds("bfloat16")
         if self.declared and naming.matching(examination, list(self.answered), ()):
             report.hints.append("It would pass without `variant`.")
-        elif not rounds:
+        else:
             found = naming.explanations(examination, self.answered, self.declared)
+        rounds = not found and self.only_rounds("bfloat16")
         report.faults = naming.certain_names(found, self.declared)
         if len(found) > 1:
             options = " or ".join(" + ".join(each.names) for each in found[:3])
@@ -202,13 +189,3 @@ class Diagnosis:
 
 def _itself(case: Case) -> Case:
     return case
-
-
-def _exact_in_any_dtype(case: Case, examination: Examination) -> Case | None:
-    arrays = {name: np.sign(case.raw(name)) for name in case.terms()}
-    arrays |= {"ratios": np.ones(case.shape)}
-    free = case.scalars.keys() & GREEK.keys() - examination.scope.fixed.keys()
-    inexact = case.scalars.keys() & GREEK.keys() - free
-    if case.scalars.get("debias") or any(case.scalars[name] * 2 % 1 for name in inexact):
-        return None
-    return examination.settle(case.with_arrays(**arrays).with_scalars(**dict.fromkeys(free, 0.5)))

@@ -55,6 +55,10 @@ class Theory(NamedTuple):
     departures: tuple[Departure, ...] = ()
     scale: Scale = (1, 0)
 
+    def factor(self, case: Case) -> float:
+        constant, summed = self.scale
+        return constant * case.shape[0] ** summed
+
 
 @dataclass(frozen=True)
 class Examination:
@@ -142,7 +146,7 @@ class Examination:
         counted = self.reference.compared(trial.case)
         if trial.unsampled is not None:
             counted = ~trial.unsampled if counted is None else counted & ~trial.unsampled
-        factor = theory.scale[0] * trial.case.shape[0] ** theory.scale[1]
+        factor = theory.factor(trial.case)
         for name, got in trial.outputs.items():
             expected = predicted["advantages" if name == NORMALIZED else name]
             allowed = self.allowance(trial, expected, theory)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, product
 
-from tdref.oracle.departures import fold_time_limits
 from tdref.oracle.examination import Examination, Theory, Trial
 from tdref.oracle.schedule import MEDIUM
 from tdref.oracle.variants import VARIANTS
@@ -16,13 +15,11 @@ def theories(examination: Examination, names: Iterable[str]) -> Iterator[Theory]
     """Every way to write these variants together."""
     names = tuple(name for name in VARIANTS if name in names)
     split = sum(name in list(VARIANTS)[:_CASE_EDITS] for name in names)
-    # A subject that is handed bootstrapped rewards makes its mistakes on those.
-    folds = examination.scope.sees("bootstrapped_rewards") and split < len(names)
-    folds = folds and "truncation-bootstraps-own-value" in examination.reference.variants
+    idioms = examination.reference.idioms(examination.scope) if split < len(names) else ()
     for forms in product(*(VARIANTS[name].forms for name in names)):
         yield Theory(names, forms)
-        if folds:
-            yield Theory(names, (*forms[:split], fold_time_limits, *forms[split:]))
+        for idiom in idioms:
+            yield Theory(names, (*forms[:split], idiom, *forms[split:]))
 
 
 def most_telling_first(trials: Iterable[Trial]) -> list[Trial]:
@@ -56,10 +53,21 @@ def nearest(examination: Examination, trials: list[Trial], names: Sequence[str])
         for theory in examination.scaled(unscaled, trials[0])
     )
     sample = trials[:: max(1, len(trials) // 24)]
-    return matching(examination, list(trials), names) or min(
-        candidates,
-        key=lambda theory: sum(bool(examination.discrepancy(trial, theory)) for trial in sample),
-    )
+    found = matching(examination, list(trials), names)
+    if found is None:
+        return min(
+            candidates,
+            key=lambda theory: sum(bool(examination.discrepancy(t, theory)) for t in sample),
+        )
+    # Some forms change nothing for this reference. A subject must show what it declares.
+    for name in names:
+        if matching(examination, list(trials), set(names) - {name}):
+            own = VARIANTS[name].forms
+            for form in own:
+                swapped = tuple(form if each in own else each for each in found.departures)
+                if not examination.fits(trials, found._replace(departures=swapped)):
+                    return found._replace(departures=swapped)
+    return found
 
 
 def explanations(

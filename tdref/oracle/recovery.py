@@ -33,6 +33,9 @@ def recover(
     variables = _variables(case)
 
     def expected(probe: Case) -> float:
+        settled = examination.settle(probe)
+        if settled is None or settled.scalars != probe.scalars:  # The reference would refuse it.
+            return np.nan
         return examination.predict(Trial(probe), theory)[where.output][where.position]
 
     def got(probe: Case) -> float:

@@ -83,7 +83,8 @@ def _alternatives(
     if "table" not in reference.outputs:
         yield "with its sign flipped: δ is target − estimate", replace(examination, sign=-1)
     yield from _other_outputs(examination)
-    for layout in reference.layouts if other_layouts and not scope.sees("time_axis") else ():
+    layouts = sorted(reference.layouts, key=lambda layout: layout == "T")  # Keep a batch if it can.
+    for layout in layouts if other_layouts and not scope.sees("time_axis") else ():
         if layout != scope.form.layout:
             yield f'with layout="{layout}"', examination.with_form(layout=layout)
 

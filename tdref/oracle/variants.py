@@ -40,6 +40,7 @@ _ENDS = ("time limit", "terminated", "terminated+truncated")
 _TIME_LIMITS = ("time limit", "truncated")  # The second also where `terminated` should have won.
 _FLAGS = ("all", "terminated", "truncated", "terminal", "stop")
 _EDGES = ("own", "clear", "wrapped")
+_SUMS = ("errors", "returns", "values")
 _TARGET_PARTS = ("reward column", "flag column", "value column")
 _LEAKS = _forms(edit.leak, _ENDS, _EITHER)
 
@@ -72,8 +73,8 @@ _CATALOGUE = (
         "done-flag-off-by-one",
         "a row is masked with the flag of the next row or the one before",
         "mask row t with the flag that step t returned: an episode-start flag comes one row later",
-        _forms(edit.shift_flags, _FLAGS, ["next"], _EDGES, _EITHER)
-        + _forms(edit.shift_flags, _FLAGS, ["previous"], (*_EDGES, "set"), _EITHER),
+        _forms(edit.shift_flags, _FLAGS, ["next"], _EDGES, _SUMS)
+        + _forms(edit.shift_flags, _FLAGS, ["previous"], (*_EDGES, "set"), _SUMS),
     ),
     Variant(
         "truncation-as-termination",

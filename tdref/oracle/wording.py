@@ -66,7 +66,7 @@ def summary(finding: Finding) -> str:
         arrays = {name: case.rows[name].swapaxes(0, 1) for name in _shown_rows(finding)}
         arrays = {name: array[0] if len(array) == 1 else array for name, array in arrays.items()}
         for name, array in (arrays | case.tables).items():
-            if array.any() or name == "mask":
+            if array.any() or name in ("mask", "states", "actions", "next_actions"):
                 inputs.append(f"{name} = {number(array)}")
     outcome = finding.detail.splitlines()[-1] if finding.detail else ""
     if finding.entry:

@@ -12,7 +12,7 @@ import tdref
 from tdref.oracle import schedule
 from tdref.oracle.case import Case
 from tdref.oracle.form import LAYOUTS, Form, read_output
-from tdref.oracle.plan import Plan
+from tdref.oracle.plan import Departure, Plan
 from tdref.oracle.schedule import ALL_ENDS, GOES_ON, TERMINATED, TRUNCATED, Draft, Scope
 
 Outputs = dict[str, np.ndarray]
@@ -172,6 +172,10 @@ class Reference:
     def evaluate(self, plan: Plan) -> Outputs:
         """Every output, by an implementation that departs from the reference as `plan` says."""
         raise NotImplementedError
+
+    def idioms(self, scope: Scope) -> tuple[Departure, ...]:
+        """Ways of writing the code that are right, but change what a fault in it does."""
+        return ()
 
     def error_growth(self, case: Case, varied: bool) -> float:
         """How many steps' rounding errors can add up in one result."""

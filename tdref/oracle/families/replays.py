@@ -44,10 +44,11 @@ class Replay:
     def with_traces(self, kind: str) -> np.ndarray:
         plan, table = self.plan, self.table
         gamma = 1 if plan.undiscounted_decay else self.gamma
-        traces, drift = np.zeros_like(table), 0.0
+        traces, old_value = np.zeros_like(table), 0.0
         for t, stop in enumerate(self.stop):
             entry, next_value = self._entry(t), self._next_value(t)
             delta = 0 if self._is_dropped(t) else steps.error(self._target([t]), table[entry])
+            drift = table[entry] - old_value if kind == "dutch" else 0
             self._mark(traces, entry, kind)
             decayed = control_steps.decayed(traces, gamma, plan.lam, False, False)
             greedy = self._next_is_greedy(t)
@@ -57,8 +58,8 @@ class Replay:
             )
             table[...] = control_steps.credited(table, delta + drift, credit, self.alpha)
             table[entry] = own
-            if kind == "dutch":
-                drift = 0 if stop or self.terminal[t] else self._next_value(t) - next_value
+            resets = stop or (plan.stop[t, 0] and "old value reset" in plan.habits)
+            old_value = 0 if resets or self.terminal[t] else next_value
             if "cut late" in plan.habits:
                 greedy = self._next_is_greedy(t)
             traces = decayed * (greedy and not stop)
@@ -105,7 +106,11 @@ class Replay:
         return values.max()
 
     def _next_is_greedy(self, t: int) -> bool:
-        if not self.cuts:
+        habits = self.plan.habits
+        unjudged = ("no cut at terminations" in habits and self.terminal[t]) or (
+            "no cut at ends" in habits and self.plan.stop[t, 0]
+        )
+        if unjudged or not self.cuts:
             return True
         values = self.table[self.rows["next_states"][t]]
         return values[self.rows["next_actions"][t]] == values.max()

@@ -9,7 +9,7 @@ import tdref
 from tdref.oracle import departures
 from tdref.oracle.case import Case
 from tdref.oracle.families.base import Draw, Outputs, Reference, horizon
-from tdref.oracle.plan import Plan, next_rows
+from tdref.oracle.plan import Departure, Plan, next_rows
 from tdref.oracle.schedule import GOES_ON, TERMINATED, Scope
 
 _BOOTSTRAPS = ("next_values", "last_value", "values_with_last", "td_errors")
@@ -81,6 +81,9 @@ class Returns(Reference):
             case = case.with_rows(terminated=case.rows["terminated"].copy())
             case.rows["terminated"][-1] = True
         return case.coherent()
+
+    def idioms(self, scope: Scope) -> tuple[Departure, ...]:
+        return (departures.fold_time_limits,) if scope.sees("bootstrapped_rewards") else ()
 
     def expected(self, case: Case) -> Outputs:
         outputs = super().expected(case)
@@ -176,6 +179,9 @@ class Tokens(Returns):
         plan = Plan(case, self.plan, never, never, never, never, None, values)
         return departures.read_tokens("skipped", "zeroed", "skipped", plan=plan)
 
+    def idioms(self, scope: Scope) -> tuple[Departure, ...]:
+        return ()
+
     def error_growth(self, case: Case, varied: bool) -> float:
         return super().error_growth(case, varied) + 1
 
@@ -192,6 +198,9 @@ class VTrace(Returns):
             case = case.with_scalars(c_max=min(case.scalars["c_max"], 1.0))
         return super().fill(case, draw, rng, scope).with_rows(ratios=_ratios(case, rng))
 
+    def idioms(self, scope: Scope) -> tuple[Departure, ...]:
+        return (*super().idioms(scope), lambda plan: plan.with_habits("advantage from the sum"))
+
     def is_stable(self, case: Case) -> bool:
         return self.error_growth(case, varied=True) < 1e5
 
@@ -203,6 +212,12 @@ class VTrace(Returns):
             **self.arguments(plan.case) | summed(plan) | {"terminated": None}
         )
         stop = plan.stop if plan.hop_leaks is None else plan.stop & ~plan.hop_leaks
+        if "advantage from the sum" in plan.habits:
+            seen = summed(plan._replace(undiscounted_decay=False))
+            stop, terminal = seen["truncated"], np.zeros_like(stop)
+            plan = plan._replace(
+                rewards=seen["rewards"], next_values=seen["next_values"], terminal=terminal
+            )
         rho = np.minimum(plan.case.rows["ratios"], plan.case.scalars["rho_max"])
         return {
             "returns": returns,

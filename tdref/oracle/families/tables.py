@@ -1,6 +1,7 @@
 """References that replay transitions and return a new table."""
 
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tdref.oracle.families.base import Draw, Outputs, Reference, with_shape
 from tdref.oracle.families.replays import Replay
 from tdref.oracle.families.targets import ACTIONS
 from tdref.oracle.form import EPSILON, read_output
-from tdref.oracle.plan import Plan
+from tdref.oracle.plan import Departure, Plan
 from tdref.oracle.schedule import MEDIUM, Scope
 
 _MOST_AMPLIFICATION = 8
@@ -85,6 +86,13 @@ class Tables(Reference):
         if "lam" not in self.parameters:
             return {"table": replay.in_windows()}
         return {"table": replay.with_traces(plan.case.scalars.get("trace", "dutch"))}
+
+    def idioms(self, scope: Scope) -> tuple[Departure, ...]:
+        habits = {
+            "watkins_q_lambda": ("no cut at terminations", "no cut at ends"),
+            "true_online_td_lambda": ("old value reset",),
+        }.get(self.name, ())
+        return tuple(methodcaller("with_habits", habit) for habit in habits)
 
     def error_growth(self, case: Case, varied: bool) -> float:
         return _MOST_AMPLIFICATION * case.shape[0] / (1 if varied else 4)

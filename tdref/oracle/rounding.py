@@ -1,0 +1,69 @@
+"""Tells a right formula in low precision from a formula with a small slip."""
+
+import numpy as np
+
+from tdref.oracle import comparison
+from tdref.oracle.case import Case
+from tdref.oracle.examination import NORMALIZED, Examination, Theory, Trial, richest
+from tdref.oracle.form import EPSILON
+from tdref.oracle.formula import GREEK
+from tdref.oracle.schedule import MEDIUM, Draft
+
+
+def only_rounds(examination: Examination, trials: list[Trial], theory: Theory, dtype: str) -> bool:
+    """Whether the subject's errors are those of working in a precision as low as `dtype`."""
+    if examination.epsilon > 1e-6 or not examination.at_precision(dtype).fits(trials, theory):
+        return False
+    for trial in trials:  # The bound is a worst case. Real errors on short cases are far below it.
+        found = examination.discrepancy(trial, theory) if trial.case.shape[0] <= MEDIUM else None
+        if found and found.output != NORMALIZED:
+            small = comparison.allowance(
+                EPSILON[dtype], 1, trial.magnitude, np.array(found.expected)
+            )
+            if abs(found.got - found.expected) > small * theory.factor(trial.case):
+                return False
+
+    def is_right_on(case: Case | None) -> bool:
+        trial = None if case is None else examination.attempt(case)
+        return trial is None or (trial.problem is None and examination.fits([trial], theory))
+
+    # Rounding shows on ordinary numbers, and vanishes on those that every dtype holds.
+    ordinary = richest([trial.case for trial in trials])
+    exact = (_exact_in_any_dtype(t.case, examination) for t in trials if t.case.shape[0] < 3)
+    if is_right_on(ordinary) or not all(map(is_right_on, exact)):
+        return False
+    # What is rounded is either γ, λ and α, or the numbers that they weigh.
+    exact_weights = {name: Draft._field_defaults[name] for name in _free(ordinary, examination)}
+    return is_right_on(ordinary.with_scalars(**exact_weights)) or _is_noisy(examination, ordinary)
+
+
+def _free(case: Case, examination: Examination) -> set[str]:
+    return (case.scalars.keys() & GREEK) - examination.scope.fixed.keys()
+
+
+def _exact_in_any_dtype(case: Case, examination: Examination) -> Case | None:
+    free = _free(case, examination)
+    pinned = (case.scalars[name] for name in (case.scalars.keys() & GREEK) - free)
+    if (
+        case.scalars.get("debias")
+        or NORMALIZED in examination.returns
+        or any(2 * x % 1 for x in pinned)
+    ):
+        return None
+    arrays = {name: np.sign(case.raw(name)) for name in case.terms()}
+    case = case.with_arrays(**arrays, ratios=np.ones(case.shape))
+    return examination.settle(case.with_scalars(**dict.fromkeys(free, 0.5)))
+
+
+def _is_noisy(examination: Examination, case: Case) -> bool:
+    """A formula, right or wrong, grows in step with its inputs. Rounding errors do not."""
+    factor = 1.37
+    scaled = {name: case.form.representable(factor * case.raw(name)) for name in case.terms()}
+    before, after = examination.attempt(case), examination.attempt(case.with_arrays(**scaled))
+    if before.problem or after.problem:
+        return False
+    return any(
+        np.abs(output - before.outputs[name] * (1 if name == NORMALIZED else factor)).max()
+        > examination.allowance(after, output, Theory())
+        for name, output in after.outputs.items()
+    )
