@@ -49,8 +49,10 @@ class ScriptedEnv(gymnasium.Env):
         self.action_space = (
             gymnasium.spaces.Discrete(actions) if action_space is None else action_space
         )
-        highest = np.array([_LAST_EXACT_FLOAT32, columns, 1], np.float32)
-        self.observation_space = gymnasium.spaces.Box(np.zeros_like(highest), highest)
+        # The lookup critic answers in the observations' precision.
+        dtype: Any = np.float64 if case.form.dtype == "float64" else np.float32
+        highest = np.array([_LAST_EXACT_FLOAT32, columns, 1], dtype)
+        self.observation_space = gymnasium.spaces.Box(np.zeros_like(highest), highest, dtype=dtype)
         rewards = map(int if case.integer_rewards else float, case.rows["rewards"][:, column])
         flags = (case.rows[name][:, column].tolist() for name in ("terminated", "truncated"))
         self._script = list(zip(rewards, *flags, strict=True))
@@ -83,7 +85,7 @@ class ScriptedEnv(gymnasium.Env):
         return self._observation(t + 1, final=False), reward, False, False, {}
 
     def _observation(self, t: int, *, final: bool) -> np.ndarray:
-        return np.array([t, self._column, final], np.float32)
+        return np.array([t, self._column, final], self.observation_space.dtype)
 
 
 def env_fns(

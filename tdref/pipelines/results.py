@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tdref.maths.arrays import Array, as_flags
+from tdref.maths.arrays import Array, as_flags, same_shape
 from tdref.maths.returns import n_step_returns
 from tdref.oracle.case import SUCCESSORS, Case
 from tdref.oracle.form import EPSILON, read_output
@@ -65,28 +65,28 @@ def replay_targets(
         case: The case that was stored.
         observations: Where each sample starts, [..., 3].
         rewards: Its discounted sum of rewards.
-        next_observations: The observation that it bootstraps from.
+        next_observations: The observation that it bootstraps from. Not read where `terminated`.
         terminated: The flag that switches its bootstrap off in the loss.
         discounts: What the loss multiplies the bootstrap by: one for each sample, or one number.
     """
+    observations = read_output(observations)
     starts, shape = _read_positions(case, "observations", observations)
-    ends, end_shape = _read_positions(case, "next_observations", next_observations)
-    if end_shape != shape:
-        raise ValueError(
-            f"next_observations has shape {(*end_shape, 3)} but observations has {(*shape, 3)}"
-        )
-    discounts = read_output(discounts)
-    discounts = _read_numbers(
-        "discounts", discounts if discounts.ndim else np.full(shape, discounts), shape
-    )
     stops = as_flags("terminated", _read_numbers("terminated", terminated, shape))
+    successors = read_output(next_observations)
+    same_shape("next_observations", successors.shape, "observations", observations.shape)
+    successors = np.where(stops[:, None], 0, successors.reshape(-1, 3))
+    ends, _ = _read_positions(case, "next_observations", successors)
+    weights = read_output(discounts)
+    weights = _read_numbers(
+        "discounts", weights if weights.ndim else np.full(shape, weights), shape
+    )
     _refuse_filler(case, starts)
     _refuse_crossed_write_head(case, starts, ends, ~stops)
     by_state = Case({"values": _state_values(case), "next_values": successor_values(case)})
     targets = n_step_returns(
         _read_numbers("rewards", rewards, shape),
-        next_values=by_state.critic(np.stack(ends, -1).astype(float)),
-        gamma=discounts,
+        next_values=by_state.critic(successors),
+        gamma=weights,
         n=1,
         terminated=stops,
     )

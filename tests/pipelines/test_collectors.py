@@ -86,6 +86,13 @@ def test_a_faulty_collector_is_named(mode, fault, name):
     assert mismatch.value.report.faults == [name]
 
 
+def test_the_environment_keeps_float64_exact():
+    report = tdref.check(
+        lambda case: episode_collector(case), against=tdref.gae, dtype="float64", max_steps=8
+    )
+    assert not report.notes
+
+
 def test_a_collector_of_whole_episodes_may_run_past_the_case():
     assert not check(episode_collector, "T").unsampled
 

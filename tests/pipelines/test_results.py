@@ -69,3 +69,25 @@ def test_the_lookup_critic_runs_under_vmap_and_past_the_end():
     observations = torch.tensor([[0.0, 0, 0], [1, 0, 1], [4, 1, 0], [9, 1, 0], [9, 1, 1]])
     values = torch.vmap(pipelines.LookupCritic(CASE))(observations[None])
     assert values[0, :, 0].tolist() == CASE.critic(observations).tolist()
+
+
+def one_sample(observation, successor, terminated):
+    return pipelines.replay_targets(
+        CASE,
+        observations=[observation],
+        rewards=[3.0],
+        next_observations=[successor],
+        terminated=[terminated],
+        discounts=0.5,
+    )
+
+
+def test_a_sample_bootstraps_unless_it_is_terminated():
+    assert one_sample([1, 0, 0], [1, 0, 1], 0.0)[1, 0] == 3 + 0.5 * CASE.next_values[1, 0]
+    assert one_sample([0, 1, 0], [np.nan] * 3, 1.0)[0, 1] == 3
+
+
+def test_a_stored_filler_row_is_seen():
+    with pytest.raises(FaultSeen, match="follows step 1 of column 0") as seen:
+        one_sample([1, 0, 1], [2, 0, 0], False)
+    assert seen.value.fault == "autoreset-filler-row"

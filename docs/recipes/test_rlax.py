@@ -1,0 +1,101 @@
+"""rlax has one discount array for both kinds of end, so time limits go into the rewards."""
+
+import jax
+import jax.numpy as jnp
+import rlax
+
+import tdref
+
+
+@jax.jit
+def gae(bootstrapped_rewards, discounts, lam, values_with_last):
+    estimate = rlax.truncated_generalized_advantage_estimation
+    return estimate(bootstrapped_rewards, discounts, lam, values_with_last)
+
+
+@jax.jit
+def lambda_returns(bootstrapped_rewards, discounts, next_values, lam):
+    return rlax.lambda_returns(bootstrapped_rewards, discounts, next_values, lam)
+
+
+@jax.jit(static_argnames="n")
+def n_step_returns(bootstrapped_rewards, discounts, next_values, n):
+    return rlax.n_step_bootstrapped_returns(bootstrapped_rewards, discounts, next_values, n)
+
+
+@jax.jit
+def retrace(bootstrapped_rewards, discounts, action_values, next_values, ratios, lam):
+    # rlax takes tables. Action 0 is taken and has π = ½, and action 1 makes up the mean.
+    taken, half = jnp.roll(action_values, -1), jnp.full_like(ratios, 0.5)
+    q, policy = jnp.stack([taken, 2 * next_values - taken], -1), jnp.stack([half, half], -1)
+    actions, mu = jnp.zeros(len(q), int), half / jnp.roll(ratios, -1)
+    # With estimates of 0, the errors that rlax returns are its targets.
+    return rlax.retrace(
+        0 * q, q, actions, actions, bootstrapped_rewards, discounts, policy, mu, lam
+    )
+
+
+def targets(td_error, rewards, terminated, gamma, *successor):
+    # With estimates of 0, the errors that rlax returns are its targets.
+    estimates, actions = jnp.zeros_like(successor[0]), jnp.zeros(len(rewards), int)
+    return jax.vmap(td_error)(estimates, actions, rewards, gamma * ~terminated, *successor)
+
+
+@jax.jit
+def sarsa(rewards, terminated, gamma, next_q, next_actions):
+    return targets(rlax.sarsa, rewards, terminated, gamma, next_q, next_actions)
+
+
+@jax.jit
+def q_learning(rewards, terminated, gamma, next_q):
+    return targets(rlax.q_learning, rewards, terminated, gamma, next_q)
+
+
+@jax.jit
+def expected_sarsa(rewards, terminated, gamma, next_q, next_policy):
+    return targets(rlax.expected_sarsa, rewards, terminated, gamma, next_q, next_policy)
+
+
+@jax.jit
+def double_q(rewards, terminated, gamma, next_q, next_target_q):
+    return targets(rlax.double_q_learning, rewards, terminated, gamma, next_target_q, next_q)
+
+
+def test_gae():
+    """`truncated_generalized_advantage_estimation`, given bootstrapped rewards"""
+    tdref.check(gae, against=tdref.gae, array="jax")
+
+
+def test_lambda_returns():
+    """`lambda_returns`, given bootstrapped rewards"""
+    tdref.check(lambda_returns, against=tdref.lambda_returns, array="jax")
+
+
+def test_n_step_returns():
+    """`n_step_bootstrapped_returns`, given bootstrapped rewards"""
+    tdref.check(n_step_returns, against=tdref.n_step_returns, array="jax")
+
+
+def test_retrace():
+    """`retrace`, given bootstrapped rewards"""
+    tdref.check(retrace, against=tdref.retrace, array="jax")
+
+
+def test_sarsa():
+    """`sarsa`"""
+    tdref.check(sarsa, against=tdref.sarsa_targets, array="jax")
+
+
+def test_q_learning():
+    """`q_learning`"""
+    tdref.check(q_learning, against=tdref.q_learning_targets, array="jax")
+
+
+def test_expected_sarsa():
+    """`expected_sarsa`"""
+    tdref.check(expected_sarsa, against=tdref.expected_sarsa_targets, array="jax")
+
+
+def test_double_q():
+    """`double_q_learning`"""
+    tdref.check(double_q, against=tdref.double_q_targets, array="jax")
