@@ -144,7 +144,7 @@ class Model:
         require(self._seed is not None, f"no value is given for {label}")
         noise = zlib.crc32(f"{label} {list(map(str, arguments))} {self._seed}".encode()) ** 2 // 7
         if isinstance(name, Variable) and name.least is not None:
-            return name.least + noise % 3
+            return name.least + 1 + noise % 3
         if isinstance(name, Function) and name.values != "real":
             return noise % 3 if name.values == "natural" else int(noise % 5 < 2)
         return Fraction(2 * (noise % 23) - 21, 4)

@@ -121,12 +121,14 @@ def _tex(value: Term) -> str:
 
 
 def _tidy(value: Term) -> Term:
-    """Drop what substitution leaves behind and nobody would write: x + 0, 1·x, x⁰ and x¹."""
+    """Drop what substitution leaves behind and nobody would write: x + 0, 0·x, 1·x, x⁰ and x¹."""
     if not isinstance(value, Operation) or value.symbol not in "+-*^":
         return value
     left, right = map(_tidy, value.arguments)
     if value.symbol == "^":
         return {"0": _ONE, "1": left}.get(_index(right), value)
+    if value.symbol == "*" and _ZERO in (left, right):
+        return _ZERO
     neutral = _ONE if value.symbol == "*" else _ZERO
     if right == neutral:
         return left
@@ -165,23 +167,33 @@ def _factors(value: Term) -> Iterator[Term]:
 def _product(factors: list[Term]) -> str:
     first, *rest = (_factor(f, last=k == len(factors)) for k, f in enumerate(factors, start=1))
     return first + "".join(
-        (r" \cdot " if re.match(r"\d|\\t?frac", text) else r" \, " if "mathrm" in text else " ")
+        (
+            r" \cdot "
+            if re.match(r"\d|\\t?frac", text)
+            else r" \, "
+            if text.startswith(r"\mathrm")
+            else " "
+        )
         + text
         for text in rest
     )
 
 
 def _cases(value: Term) -> Iterator[str]:
+    # The first case that applies is the one taken, so a repeated test is never reached.
+    outcomes: dict[frozenset[str], tuple[Term, tuple[str, ...]]] = {}
     for outcome, flags in _branches(value, ()):
+        outcomes.setdefault(frozenset(flags), (outcome, tuple(dict.fromkeys(flags))))
+    for outcome, flags in outcomes.values():
         when = r"\text{if}\ " + r"\ \text{and}\ ".join(flags) if flags else r"\text{otherwise}"
         yield f"{_tex(outcome)} & {when}"
 
 
 def _branches(value: Term, flags: tuple[str, ...]) -> Iterator[tuple[Term, tuple[str, ...]]]:
-    """Outcomes with the flags that are set. The first that applies is the one taken."""
+    """Each outcome, with the flags that are set on the way to it."""
     if isinstance(value, Operation) and value.symbol == "if":
         flag, if_set, if_clear = value.arguments
-        yield from _branches(if_set, (*flags, _tex(flag)))
+        yield from _branches(if_set, (*flags, _tex(flag).strip("[]")))
         yield from _branches(if_clear, flags)
     else:
         yield value, flags

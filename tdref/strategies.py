@@ -1,5 +1,6 @@
 """Hypothesis strategies for the arguments of tdref's reference functions.
 
+    @settings(deadline=None)  # The first call compiles.
     @given(strategies.arguments_for(tdref.gae))
     def test_my_gae(case):
         np.testing.assert_allclose(my_gae(**case), tdref.gae(**case), atol=1e-9)
@@ -11,15 +12,18 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from tdref.extras import require
 from tdref.maths.arrays import positive_integer
-from tdref.maths.learner import METHODS, TRACES
+from tdref.maths.learner import METHODS, TRACES, Method
+from tdref.maths.returns import gae, token_gae
+from tdref.maths.tabular import sarsa
+from tdref.maths.targets import q_learning_targets
 from tdref.maths.transitions import Transition
 
 if TYPE_CHECKING:
@@ -40,132 +44,143 @@ __all__ = [
 
 Arguments: TypeAlias = dict[str, Any]
 Shape: TypeAlias = tuple[int, ...]
+Choice = TypeVar("Choice")
+
 _LONGEST = 256
+_RATES = [1.0, 0.0, 2.0**-12, 0.9, 0.95, 0.99] * 8 + [count / 64 for count in range(1, 64)]
+
+
+class _Dice:
+    """A whole case, read from one string of random bytes. Zeros give the simplest case.
+
+    Hypothesis spends most examples on near copies of a case that it built from many draws.
+    From one draw, every example is new.
+    """
+
+    def __init__(self, pool: bytes, dtype: Any) -> None:
+        self._pool, self._used = np.frombuffer(pool, np.uint8).astype(np.int64), 0
+        self.dtype = dtype
+
+    def noise(self, shape: Shape) -> np.ndarray:
+        places = np.arange(self._used, self._used + math.prod(shape))
+        self._used += len(places)
+        laps = places // len(self._pool)  # A large case reads the bytes again, in a new order.
+        return self._pool[places * (2 * laps + 1) % len(self._pool)].reshape(shape)
+
+    def pick(self, choices: Sequence[Choice]) -> Choice:
+        return choices[int(self.noise(())) % len(choices)]
+
+    def picks(self, choices: Sequence[float], shape: Shape) -> np.ndarray:
+        return np.array(choices, self.dtype)[self.noise(shape) % len(choices)]
+
+    def values(self, shape: Shape) -> np.ndarray:
+        if self.pick([False, False, False, True]):
+            return self.picks([0, 1, -1], shape)
+        return (self.noise(shape).astype(np.int8) / 16).astype(self.dtype)
+
+    def flags(self, shape: Shape) -> np.ndarray:
+        return self.pick([223, 255, 191, 127]) < self.noise(shape)
+
+    def policy(self, shape: Shape) -> np.ndarray:
+        """Probabilities in eighths, so that they sum to exactly 1. Some are 0."""
+        cuts = np.sort(self.noise((*shape[:-1], shape[-1] - 1)) % 9)
+        return (np.diff(cuts, prepend=0, append=8) / 8).astype(self.dtype)
+
+    def legal(self, shape: Shape) -> np.ndarray:
+        noise = self.noise(shape)
+        return (noise < 160) | (noise == noise.min(-1, keepdims=True))
+
+
+def _rolled(make: Callable[[_Dice], Choice], dtype: Any = float) -> st.SearchStrategy[Choice]:
+    if np.dtype(dtype).kind != "f":
+        raise TypeError(f"dtype is {np.dtype(dtype)}; expected a float type. See also `exact`")
+    return st.binary(min_size=256, max_size=256).map(lambda pool: make(_Dice(pool, dtype)))
 
 
 def rates() -> st.SearchStrategy[float]:
     """A γ, λ, α or ε: 0, 1, tiny, the usual choices, or a multiple of 1/64."""
-    special = st.sampled_from([1.0, 0.0, 2.0**-12, 0.9, 0.95, 0.99])
-    return special | st.integers(1, 63).map(lambda count: count / 64)
+    return st.sampled_from(_RATES)
 
 
 def tables(shape: Shape, *, dtype: Any = "float64") -> st.SearchStrategy[np.ndarray]:
-    """An array of values. One in three holds only −1, 0 and 1, so that maxima tie."""
-    if np.dtype(dtype).kind != "f":
-        raise TypeError(f"dtype is {np.dtype(dtype)}; expected a float type. See also `exact`")
-
-    def values(noise: np.ndarray, coarse: bool) -> np.ndarray:
-        sixteenths = noise.astype(np.int8) / 16
-        return (np.sign(np.trunc(sixteenths / 3)) + 0.0 if coarse else sixteenths).astype(dtype)
-
-    return st.builds(values, _noise(shape), st.sampled_from([False, False, True]))
+    """An array of values. One in four holds only −1, 0 and 1, so that maxima tie."""
+    return _rolled(lambda dice: dice.values(shape), dtype)
 
 
-def rollouts(
-    *,
-    max_steps: int = 8,
-    max_batch_axes: int = 2,
-    dtype: Any = "float64",
-    ends: bool = True,
-    one_critic: bool = True,
-    per_step: bool = False,
-) -> st.SearchStrategy[Arguments]:
-    """The arguments of `tdref.gae`, with time on any axis.
-
-    Args:
-        max_steps: The longest rollout, up to 256.
-        max_batch_axes: How many axes, of up to 3 entries each, may stand beside time.
-        dtype: The float type of the arrays.
-        ends: Whether rows may be terminated, truncated or both. If not, the flags are all false.
-        one_critic: Whether `next_values[t]` is `values[t + 1]` inside an episode.
-        per_step: Whether `gamma` and `lam` are arrays.
-    """
-    _check_length(max_steps)
-    if max_batch_axes not in (0, 1, 2):
-        raise ValueError(f"max_batch_axes is {max_batch_axes!r}; expected 0, 1 or 2")
-
-    @st.composite
-    def rollout(draw: st.DrawFn) -> Arguments:
-        batch = draw(st.lists(st.integers(1, 3), max_size=max_batch_axes))
-        shape = (draw(st.integers(1, max_steps)), *batch)
-        case = {name: draw(tables(shape, dtype=dtype)) for name in _ROW_VALUES}
-        for name in ("terminated", "truncated"):
-            case[name] = draw(_flags(shape)) & ends
-        if one_critic:
-            goes_on = ~(case["terminated"] | case["truncated"])[:-1]
-            case["next_values"][:-1][goes_on] = case["values"][1:][goes_on]
-        if per_step:
-            for name in ("gamma", "lam"):
-                choices = np.array(draw(st.lists(rates(), min_size=2, max_size=4)), dtype)
-                case[name] = choices[draw(_noise(shape)) % len(choices)]
-        axis = draw(st.integers(0, len(batch)))
-        moved: Arguments = {name: np.moveaxis(rows, 0, axis).copy() for name, rows in case.items()}
-        scalars = {} if per_step else {"gamma": draw(rates()), "lam": draw(rates())}
-        return moved | scalars | {"time_axis": axis}
-
-    return rollout()
-
-
-_ROW_VALUES = ("rewards", "values", "next_values")
+def rollouts(**options: Any) -> st.SearchStrategy[Arguments]:
+    """The arguments of `tdref.gae`. The options are those of `arguments_for`."""
+    return arguments_for(gae, **options)
 
 
 def token_sequences(**options: Any) -> st.SearchStrategy[Arguments]:
-    """The arguments of `tdref.token_gae`, with padding and gaps. Options as in `rollouts`."""
-    from tdref import token_gae
-
+    """The arguments of `tdref.token_gae`, with padding on either side and gaps."""
     return arguments_for(token_gae, **options)
 
 
 def action_values(**options: Any) -> st.SearchStrategy[Arguments]:
     """The arguments of `tdref.q_learning_targets`, with ties and illegal actions."""
-    from tdref import q_learning_targets
-
     return arguments_for(q_learning_targets, **options)
 
 
-def transitions(
-    *, states: int = 3, actions: int = 2, max_steps: int = 8, ends: bool = True
-) -> st.SearchStrategy[list[Transition]]:
+def transitions(**options: Any) -> st.SearchStrategy[list[Transition]]:
     """A path that revisits states, over several episodes unless `ends` is false."""
-    _check_length(max_steps)
-    pairs = st.tuples(
-        st.integers(0, positive_integer("states", states) - 1),
-        st.integers(0, positive_integer("actions", actions) - 1),
-    )
-
-    @st.composite
-    def path(draw: st.DrawFn) -> list[Transition]:
-        shape = (draw(st.integers(1, max_steps)),)
-        columns = draw(tables(shape)), draw(_flags(shape)) & ends, draw(_flags(shape)) & ends
-        steps, here = [], draw(pairs)
-        for reward, terminated, truncated in zip(*(c.tolist() for c in columns), strict=True):
-            there = draw(pairs)
-            steps.append(Transition(*here, reward, *there, terminated, truncated))
-            here = draw(pairs) if terminated or truncated else there
-        return steps
-
-    return path()
+    return arguments_for(sarsa, **options).map(lambda case: case["transitions"])
 
 
-def arguments_for(reference: Callable[..., Any], **options: Any) -> st.SearchStrategy[Arguments]:
+def arguments_for(
+    reference: Callable[..., Any],
+    *,
+    max_steps: int = 8,
+    ends: bool = True,
+    dtype: Any = "float64",
+    max_batch_axes: int = 2,
+    one_critic: bool = True,
+    per_step: bool = False,
+    states: int = 3,
+    actions: int = 3,
+) -> st.SearchStrategy[Arguments]:
     """Keyword arguments for any of tdref's estimators, targets or tabular methods.
 
-    The options are those of `rollouts`. For a tabular method: `dtype` and those of `transitions`.
+    Args:
+        reference: The function, such as `tdref.gae`.
+        max_steps: The longest rollout or path, up to 256.
+        ends: Whether steps may be terminated, truncated or both. If not, every flag is false.
+        dtype: The float type of the arrays.
+        max_batch_axes: How many axes, of up to 3 entries each, may stand beside time: 0, 1 or 2.
+        one_critic: Whether `next_values[t]` is `values[t + 1]` inside an episode.
+        per_step: Whether `gamma` and `lam` are arrays.
+        states: How many states a table has.
+        actions: How many actions there are.
     """
-    name = getattr(reference, "__name__", None)
-    names = list(inspect.signature(reference).parameters)
-    if name in METHODS and "transitions" in names:
-        cases = _replays(name, **options)
-    elif names and set(names) <= _ESTIMATOR_PARAMETERS:
-        if "samples" in names and options.get("per_step"):
-            raise ValueError("per_step is true, but ewma takes one lam for all steps")
-        cases = _estimator_cases(rollouts(**options), names)
-    else:
+    for option, size in {"max_steps": max_steps, "states": states, "actions": actions}.items():
+        if positive_integer(option, size) > _LONGEST:
+            raise ValueError(f"{option} is {size}; expected at most {_LONGEST}")
+    if max_batch_axes not in range(3):
+        raise ValueError(f"max_batch_axes is {max_batch_axes!r}; expected 0, 1 or 2")
+    name = getattr(reference, "__name__", reference)
+    names = list(inspect.signature(reference).parameters) if callable(reference) else []
+    is_tabular = name in METHODS and "transitions" in names
+    if not names or not (is_tabular or set(names) <= {*_ROLLOUT, *_FURTHER}):
         raise ValueError(
-            f"there is no strategy for {name or reference!r}; "
+            f"there is no strategy for {name!r}; "
             "expected one of tdref's estimators, targets or tabular methods, such as tdref.gae"
         )
-    return cases.map(lambda case: {name: case[name] for name in names})
+    if per_step and (is_tabular or "samples" in names):
+        raise ValueError(f"per_step is true, but {name} takes one lam and gamma for all steps")
+
+    def arguments(dice: _Dice) -> Arguments:
+        steps = dice.pick(range(1, max_steps + 1))
+        if is_tabular:
+            case = _replay(dice, METHODS[str(name)], steps, states, actions, ends)
+        else:
+            batch = [dice.pick([1, 2, 3]) for _ in range(dice.pick(range(max_batch_axes + 1)))]
+            case = _rollout(dice, (steps, *batch), ends, one_critic, per_step)
+            rows = case["rewards"].shape
+            case |= {k: _FURTHER[k](dice, rows, (*rows, actions)) for k in names if k in _FURTHER}
+            case["debias"] = case.get("debias") and case["lam"] < 1
+        return {key: case[key] for key in names}
+
+    return _rolled(arguments, dtype)
 
 
 def exact(value: Any) -> Any:
@@ -181,89 +196,58 @@ def exact(value: Any) -> Any:
     return Fraction(float(value)) if isinstance(value, float | np.floating) else value
 
 
-def _check_length(max_steps: int) -> None:
-    if positive_integer("max_steps", max_steps) > _LONGEST:
-        raise ValueError(f"max_steps is {max_steps}; expected at most {_LONGEST}")
-
-
-def _noise(shape: Shape) -> st.SearchStrategy[np.ndarray]:
-    """Integers below 256, in one draw: far quicker than one for each entry. They shrink to 0."""
-    size = math.prod(shape)
-    return st.binary(min_size=size, max_size=size).map(
-        lambda noise: np.frombuffer(noise, np.uint8).reshape(shape).astype(np.int64)
-    )
-
-
-def _flags(shape: Shape) -> st.SearchStrategy[np.ndarray]:
-    return st.builds(np.greater, _noise(shape), st.sampled_from([215, 255, 190, 127]))
-
-
-def _clips() -> st.SearchStrategy[float]:
-    return st.sampled_from([1.0, 0.5, 2.0])
-
-
-def _policies(shape: Shape, dtype: Any) -> st.SearchStrategy[np.ndarray]:
-    """Probabilities in eighths, so that they sum to exactly 1. Some are 0."""
-
-    def shares(noise: np.ndarray) -> np.ndarray:
-        return (np.diff(np.sort(noise % 9), prepend=0, append=8) / 8).astype(dtype)
-
-    return _noise((*shape[:-1], shape[-1] - 1)).map(shares)
-
-
-def _legal(shape: Shape) -> st.SearchStrategy[np.ndarray]:
-    return _noise(shape).map(lambda noise: (noise < 160) | (noise == noise.min(-1, keepdims=True)))
-
-
-# How to draw each further parameter, from the shape of the rows, the action count and the dtype.
-_FURTHER: dict[str, Callable[[Shape, int, Any], st.SearchStrategy[Any]]] = {
-    "td_errors": lambda rows, _, dtype: tables(rows, dtype=dtype),
-    "samples": lambda rows, _, dtype: tables(rows, dtype=dtype),
-    "action_values": lambda rows, _, dtype: tables(rows, dtype=dtype),
-    "ratios": lambda rows, _, dtype: _noise(rows).map(lambda k: ((k + 4) % 11 / 4).astype(dtype)),
-    "mask": lambda rows, *_: _flags(rows).map(np.logical_not),
-    "next_q": lambda rows, actions, dtype: tables((*rows, actions), dtype=dtype),
-    "next_target_q": lambda rows, actions, dtype: tables((*rows, actions), dtype=dtype),
-    "next_policy": lambda rows, actions, dtype: _policies((*rows, actions), dtype),
-    "next_actions": lambda rows, actions, _: _noise(rows).map(lambda noise: noise % actions),
-    "legal": lambda rows, actions, _: _legal((*rows, actions)),
-    "n": lambda *_: st.integers(1, 5),
-    "debias": lambda *_: st.booleans(),
-    "rho_max": lambda *_: _clips(),
-    "c_max": lambda *_: _clips(),
+_ROLLOUT = inspect.signature(gae).parameters
+# How to draw each further parameter, from the shape of the rows and that with actions.
+_FURTHER: dict[str, Callable[[_Dice, Shape, Shape], Any]] = {
+    "td_errors": lambda dice, rows, _: dice.values(rows),
+    "samples": lambda dice, rows, _: dice.values(rows),
+    "action_values": lambda dice, rows, _: dice.values(rows),
+    "ratios": lambda dice, rows, _: dice.picks([1, 0, 0.25, 0.75, 1.5, 2.5], rows),
+    "mask": lambda dice, rows, _: ~dice.flags(rows),
+    "next_q": lambda dice, _, table: dice.values(table),
+    "next_target_q": lambda dice, _, table: dice.values(table),
+    "next_policy": lambda dice, _, table: dice.policy(table),
+    "legal": lambda dice, _, table: dice.legal(table),
+    "next_actions": lambda dice, rows, table: dice.noise(rows) % table[-1],
+    "n": lambda dice, *_: dice.pick(range(1, 6)),
+    "debias": lambda dice, *_: dice.pick([False, True]),
+    "rho_max": lambda dice, *_: dice.pick([1.0, 0.5, 2.0]),
+    "c_max": lambda dice, *_: dice.pick([1.0, 0.5, 2.0]),
 }
-_ESTIMATOR_PARAMETERS = {*_FURTHER, *_ROW_VALUES, "terminated", "truncated", "gamma", "lam"}
-_ESTIMATOR_PARAMETERS.add("time_axis")
 
 
-@st.composite
-def _estimator_cases(
-    draw: st.DrawFn, bases: st.SearchStrategy[Arguments], names: list[str]
+def _rollout(dice: _Dice, shape: Shape, ends: bool, one_critic: bool, per_step: bool) -> Arguments:
+    """`shape` has time first, until time moves to its own axis."""
+    axis = dice.pick(range(len(shape)))
+    case: Arguments = {
+        rate: dice.picks(_RATES, shape) if per_step else dice.pick(_RATES)
+        for rate in ("gamma", "lam")
+    }
+    case |= {flag: dice.flags(shape) & ends for flag in ("terminated", "truncated")}
+    case |= {name: dice.values(shape) for name in ("rewards", "values", "next_values")}
+    if one_critic:
+        goes_on = ~(case["terminated"] | case["truncated"])[:-1]
+        case["next_values"][:-1][goes_on] = case["values"][1:][goes_on]
+    moved = {
+        name: np.moveaxis(rows, 0, axis).copy() for name, rows in case.items() if np.ndim(rows)
+    }
+    return case | moved | {"time_axis": axis}
+
+
+def _replay(
+    dice: _Dice, method: Method, steps: int, states: int, actions: int, ends: bool
 ) -> Arguments:
-    case = draw(bases)
-    rewards, actions = case["rewards"], draw(st.integers(1, 3))
-    for name in names:
-        if name in _FURTHER:
-            case[name] = draw(_FURTHER[name](rewards.shape, actions, rewards.dtype))
-    if case.get("debias") and case["lam"] == 1:
-        case["debias"] = False
-    return case
+    def pair() -> tuple[int, int]:
+        return dice.pick(range(states)), 0 if method.predicts else dice.pick(range(actions))
 
-
-def _replays(
-    name: str, *, dtype: Any = "float64", states: int = 3, actions: int = 2, **options: Any
-) -> st.SearchStrategy[Arguments]:
-    method = METHODS[name]
-    paths = transitions(states=states, actions=1 if method.predicts else actions, **options)
+    case: Arguments = {rate: dice.pick(_RATES) for rate in ("alpha", "gamma", "lam", "epsilon")}
+    case |= {"n": dice.pick(range(1, 5)), "trace": dice.pick(list(TRACES))}
     shape = (states,) if method.predicts else (states, actions)
-    starts = tables((2, *shape) if method.tables == 2 else shape, dtype=dtype)
-
-    @st.composite
-    def replay(draw: st.DrawFn) -> Arguments:
-        table, path = draw(starts), draw(paths)
-        case: Arguments = {rate: draw(rates()) for rate in ("alpha", "gamma", "lam", "epsilon")}
-        case |= {"n": draw(st.integers(1, 4)), "trace": draw(st.sampled_from(list(TRACES)))}
-        coins = draw(_noise((len(path),))) % 2
-        return case | {"q": table, "values": table, "transitions": path, "coins": coins}
-
-    return replay()
+    case["q"] = case["values"] = dice.values((2, *shape) if method.tables == 2 else shape)
+    columns = dice.values((steps,)), dice.flags((steps,)) & ends, dice.flags((steps,)) & ends
+    path, here = [], pair()
+    for reward, terminated, truncated in zip(*(c.tolist() for c in columns), strict=True):
+        there = pair()
+        path.append(Transition(*here, reward, *there, terminated, truncated))
+        here = pair() if terminated or truncated else there
+    return case | {"transitions": path, "coins": dice.noise((steps,)) % 2}

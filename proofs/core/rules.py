@@ -6,12 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
 
-from sympy import QQ, Add
-from sympy.polys.groebnertools import groebner
-from sympy.polys.rings import PolyRing
-
+from proofs.core.algebra import vanishes
 from proofs.core.limits import Bounded, InUnitInterval, limit_of
-from proofs.core.normal import Flag, Polynomial, factors, is_natural, normal
+from proofs.core.normal import is_natural, normal
 from proofs.core.terms import Equation, Term, Unproved, Value, Variable, operation, require, term
 
 
@@ -75,21 +72,11 @@ def assume(hypothesis: Hypothesis) -> Fact:
 
 
 def ring(claim: Equation, *facts: Fact) -> Fact:
-    """The claim's two sides differ by a polynomial combination of the facts."""
+    """The claim follows from the facts, as they stand, by the algebra of polynomials."""
     assumptions = _assumed_by(*facts)
     gap, *zeros = (normal(e.left - e.right) for e in (claim, *(fact.equation for fact in facts)))
-    require(gap == 0 or (zeros and _is_combination(gap, zeros)), "the two sides differ")
+    require(gap == 0 or vanishes(gap, zeros), "the two sides differ")
     return _fact(claim, assumptions)
-
-
-def _is_combination(gap: Polynomial, zeros: list[Polynomial]) -> bool:
-    monomials = [monomial for value in (gap, *zeros) for monomial in Add.make_args(value)]
-    atoms = list(dict.fromkeys(atom for monomial in monomials for atom, _ in factors(monomial)))
-    convert = PolyRing(atoms, QQ, "grevlex")
-    flags = [convert(atom) ** 2 - convert(atom) for atom in atoms if isinstance(atom, Flag)]
-    known = [convert(zero) for zero in zeros if zero != 0] + flags
-    # Plain division is quick, and usually enough.
-    return not convert(gap).rem(known) or not convert(gap).rem(groebner(known, convert))
 
 
 def join(first: Fact, second: Fact) -> Fact:

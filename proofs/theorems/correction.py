@@ -6,7 +6,7 @@ from proofs.derive import Derivation, by_induction, derive, lemma, restated
 from proofs.theorem import Counterexample, Part, slip, theorem
 from proofs.theorems.backward import decayed_sum
 from proofs.theorems.notation import HALF, N, alpha, ell, gamma, j, lam, n, r, t
-from proofs.theorems.paths import Path
+from proofs.theorems.paths import LABELS, Path
 from tdref.maths.control_steps import accumulating_mark, credited, updated
 
 # Step t visits the pair e_t, and no pair (or, for clearing traces, no state) comes twice.
@@ -131,7 +131,7 @@ def back_correction() -> list[Part]:
     other_marks = (
         restated(
             f"Any depth, with {mark} traces",
-            _any_depth(Path(mark, term, term, q, label=mark[:3]))[-1],
+            _any_depth(Path(mark, term, term, q, label=LABELS[mark]))[-1],
             "the same lemmas hold for this mark",
         )
         for mark in ("replacing", "clearing")

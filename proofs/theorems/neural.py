@@ -6,7 +6,7 @@ from proofs.derive import derive
 from proofs.sums import sifted
 from proofs.theorem import Counterexample, Part, slip, theorem
 from proofs.theorems.notation import HALF, alpha, gamma, i, j, x
-from tdref.maths.control_steps import credited, half_squared_error, updated
+from tdref.maths.control_steps import half_squared_error, updated
 from tdref.maths.steps import error, td_target
 
 # One weight w, the network's output q, and its derivative ∇q in that weight.
@@ -22,7 +22,7 @@ def _loss_slope(target: Term, estimate: Term) -> Term:
     "B8",
     "The gradient step on δ²/2 is w += αδ∇q",
     about=[tdref.sarsa_loss, tdref.dqn_loss, tdref.double_dqn_loss, tdref.semi_gradient_step],
-    steps=[half_squared_error, credited, updated],
+    steps=[half_squared_error, updated],
     ties=["test_loss_and_step", "test_one_hot_network_is_the_table"],
 )
 def semi_gradient() -> list[Part]:
@@ -36,11 +36,6 @@ def semi_gradient() -> list[Part]:
         equal(w - alpha * _loss_slope(y, q + nudge * gradient), w + alpha * delta() * gradient),
         (w - alpha * (-delta() * gradient), "differentiate, with y constant"),
         (..., "the signs cancel"),
-    )
-    as_trace = derive(
-        "∇q acts as a trace",
-        equal(step.claim.left, run(credited, w, delta(), gradient, alpha)),
-        (..., "the gradient step", step),
     )
     weight, taken = Function("w_#1"), Variable("e", least=0)
     is_taken, is_moved = operation("=", x, taken), operation("=", x, i)
@@ -60,7 +55,7 @@ def semi_gradient() -> list[Part]:
             *(sifted(x, taken, j, body) for body in (weight(x), is_moved)),
         ),
     )
-    return [loss, step, as_trace, one_hot]
+    return [loss, step, one_hot]
 
 
 @slip("S8", "w −= αd∇q follows the gradient of d²/2", corrected_by=semi_gradient)

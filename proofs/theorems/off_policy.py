@@ -34,7 +34,7 @@ ratio, action_value = Function(r"\mathrm{ratio}_#1"), Function("Q_#1")
 rho_max, c_max = Variable(r"\bar ρ"), Variable(r"\bar c")
 rho = define("ρ_#1", (t,), operation("min", ratio(t), rho_max))
 clipped = define(r"\tilde c_#1", (t,), operation("min", ratio(t), c_max))
-capped = define(r"\tilde c_#1", (t,), operation("min", ratio(t), 1))
+capped = define(r"\hat c_#1", (t,), operation("min", ratio(t), 1))
 
 _ON_POLICY = {ratio: lambda t: 1, rho_max: 1, c_max: 2}
 on_policy = suppose("the data is on-policy", equal(ratio(t), 1), for_all=(t,), example=_ON_POLICY)
@@ -134,6 +134,7 @@ corrected = Corrected(constant)
 def vtrace() -> list[Part]:
     """The ratio is π/μ. Clipped to ρ, it scales a row's own error. Clipped again and multiplied by
     λ, it is the c of the published sum, which carries later errors back."""
+    advantages = corrected.advantages()
     loose = [
         suppose(f"{name} is at least 1", equal(operation("min", 1, clip), 1), example=_ON_POLICY)
         for name, clip in [("rho_max", rho_max), ("c_max", c_max)]
@@ -153,7 +154,7 @@ def vtrace() -> list[Part]:
         given=[on_policy, *loose],
     )
     two_critics = corrected.vtrace_with_two_critics()
-    return [*corrected.published_vtrace(), two_critics, *corrected.advantages(), is_lambda_return]
+    return [*corrected.published_vtrace(), two_critics, *advantages, is_lambda_return]
 
 
 @theorem(

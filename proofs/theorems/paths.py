@@ -9,6 +9,8 @@ from proofs.theorems.notation import alpha, gamma, lam, r, t, terminated, trunca
 from tdref.maths import control_steps as control
 from tdref.maths.steps import lambda_return_step, td_error
 
+LABELS = {"accumulating": "acc", "replacing": "rep", "clearing": "clr"}
+
 table = Function("Q(#1)")
 entry = Function("x_#1", values="natural")
 # At an episode's end the true successor is not the entry that the next step visits.

@@ -78,9 +78,9 @@ def token_derivations(rates: Rollout) -> list[Derivation]:
     def error(last: Term | bool) -> Term:
         return run(td_error, r(here), V(here), V(onward), gamma, last)
 
-    delta = define("δ_#1", (t,), error(False))
+    delta = define(r"δ^{\mathrm{kept}}_#1", (t,), error(False))
     plain = backward(
-        r"\hat A_{#1:#1+#2}",
+        r"\hat A^{\mathrm{kept}}_{#1:#1+#2}",
         lambda later, last: run(
             gae_step, error(last) if last else delta(t), later, gamma, lam, last, False
         ),

@@ -47,7 +47,7 @@ _GREEDY_PATH |= {table: lambda x: -100 * (x % 2)}
 
 
 def _watkins_is_sarsa(sarsa: Path) -> list[Derivation]:
-    watkins = replace(sarsa, has_cuts=True, label=f"W{sarsa.label}")
+    watkins = replace(sarsa, has_cuts=True, label=f"W,{sarsa.label}")
     next_state = state_of(next_entry(t))
     learned = watkins.learned(Max(a, actions, previous(pair(next_state, a))))
     greatest = Max(a, actions, learned(pair(next_state, a), t))

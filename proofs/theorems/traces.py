@@ -4,13 +4,24 @@ from dataclasses import replace
 from fractions import Fraction
 
 import tdref
-from proofs.core.terms import Product, Sum, Term, Value, Variable, equal, operation, run, term
+from proofs.core.terms import (
+    Product,
+    Sum,
+    Term,
+    Value,
+    Variable,
+    define,
+    equal,
+    operation,
+    run,
+    term,
+)
 from proofs.derive import Derivation, by_induction, derive, lemma, restated
 from proofs.sums import termwise
 from proofs.theorem import Counterexample, Example, Part, slip, theorem
 from proofs.theorems.backward import decayed_sum
 from proofs.theorems.notation import HALF, N, alpha, ell, gamma, goes_on, i, k, lam, n, r, t, x
-from proofs.theorems.paths import Path, entry, next_is_greedy, state_of, table
+from proofs.theorems.paths import LABELS, Path, entry, next_is_greedy, state_of, table
 from tdref.maths.control_steps import (
     accumulating_mark,
     clearing_mark,
@@ -21,10 +32,7 @@ from tdref.maths.control_steps import (
 )
 
 one_episode = Path()
-MARKS = {
-    mark: Path(mark, has_ends=True, label=mark[:3])
-    for mark in ("accumulating", "replacing", "clearing")
-}
+MARKS = {mark: Path(mark, has_ends=True, label=label) for mark, label in LABELS.items()}
 any_error, any_trace = Variable("δ"), Variable("E")
 FOUR_FIFTHS = {gamma: 1, lam: Fraction(4, 5)}
 
@@ -217,7 +225,7 @@ def capping_is_clearing() -> list[Part]:
 def online_is_offline() -> list[Part]:
     """Once an entry repeats, its second error is measured on a table that has already moved. On
     the path 0, 0, 1 the two differ by a term in α²."""
-    path = Path(visit=lambda step: 1 - operation("=", step, 0) - operation("=", step, 1))
+    path = Path(visit=define("x_#1", (t,), 1 - operation("=", t, 0) - operation("=", t, 1)))
     online, offline = path.online(0, 2), path.offline(0, 2)
     first, second = path.delta(0), path.delta(1) - alpha * path.delta(0)
     return [

@@ -51,7 +51,14 @@ def weights_of(network):
 
 @pytest.mark.parametrize("name", ["sarsa_loss", "dqn_loss", "double_dqn_loss"])
 @settings(max_examples=20)
-@given(transitions(max_steps=4), tables((2, 12)), tables((3, 2)), rates(), rates(), st.data())
+@given(
+    transitions(max_steps=4, actions=2),
+    tables((2, 12)),
+    tables((3, 2)),
+    rates(),
+    rates(),
+    st.data(),
+)
 def test_loss_and_step(name, path, weights, features, step_size, discount, data):
     # The offsets keep the outputs clear of exact ties, where rounding would pick the action.
     own, frozen = weights / 8 + np.arange(12) / 21
@@ -90,7 +97,7 @@ def test_loss_and_step(name, path, weights, features, step_size, discount, data)
 
 
 @settings(max_examples=12)
-@given(arguments_for(tdref.sarsa))
+@given(arguments_for(tdref.sarsa, actions=2))
 def test_one_hot_network_is_the_table(case):
     case["n"] = 1
     for method, loss_of in [(tdref.sarsa, tdref.sarsa_loss), (tdref.q_learning, tdref.dqn_loss)]:

@@ -125,7 +125,7 @@ def by_traces(name, case):
 @given(data=st.data())
 def test_trace_method(name, data):
     method = getattr(tdref, name)
-    case = data.draw(arguments_for(method))
+    case = data.draw(arguments_for(method, actions=2))
     assert_all_paths_give(by_traces(name, exact(case)), method, case)
 
 
@@ -144,7 +144,7 @@ def test_back_correction(q, rewards, step_size, discount, decay, depth):
 
 
 @few
-@given(arguments_for(tdref.sarsa_lambda, ends=False, max_steps=5))
+@given(arguments_for(tdref.sarsa_lambda, ends=False, max_steps=5, actions=2))
 def test_traces_match_lambda_returns_to_first_order(case):
     """Holding the table fixed is what the online method does to first order in α."""
     case = exact(case) | {"trace": "accumulating", "alpha": sympy.Symbol("alpha")}
@@ -157,7 +157,7 @@ def test_traces_match_lambda_returns_to_first_order(case):
 
 
 @few
-@given(arguments_for(tdref.watkins_q_lambda, max_steps=5))
+@given(arguments_for(tdref.watkins_q_lambda, max_steps=5, actions=2))
 def test_greedy_watkins_is_sarsa_lambda(case):
     case["q"][:, 1] = -1e6  # No update can bring action 0 this low.
     case["transitions"] = [step._replace(action=0, next_action=0) for step in case["transitions"]]

@@ -1,0 +1,120 @@
+"""A limit is taken where the conditions give one, and nowhere else."""
+
+import pytest
+
+from proofs.core.limits import Bounded, InUnitInterval
+from proofs.core.rules import (
+    limit,
+    ring,
+)
+from proofs.core.terms import (
+    Function,
+    Max,
+    Product,
+    Series,
+    Sum,
+    define,
+    equal,
+    previous,
+    term,
+)
+from tests.proofs.symbols import (
+    N,
+    count,
+    f,
+    g,
+    h,
+    i,
+    j,
+    m,
+    n,
+    q,
+    refused,
+    x,
+    y,
+)
+
+BOUNDS = InUnitInterval(q, True), InUnitInterval(g, False), Bounded(f)
+scaled = define("s(#1)", (n,), y * f(n))
+summed = define("S(#1)", (n,), Sum(j, n, g**j * f(j)))
+tripling = Function("w(#1)", (n,), term(1), 3 * previous())
+unbounded = Function("u(#1)")
+growing = define("v(#1)", (n,), y**n)
+
+
+def limit_as(value, variable=n, bounds=BOUNDS):
+    return limit(ring(equal(value, value)), variable, *bounds).equation.left
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (x, x),
+        (x - q**n, x - term(0)),
+        (x + q ** (n + 2), x + term(0)),
+        (x * (1 - q**n), x * (1 - term(0))),
+        (n * q**n, 0),
+        ((g * q) ** n * (n * n - x + 1), 0),
+        (q**n * g**n * scaled(n) * summed(n), 0),
+        (Sum(i, n + 1, q**i * f(i)), Series(i, q**i * f(i))),
+        (Sum(i, n, q ** (i - 1), start=1), Series(i, q ** (i - 1), start=1)),
+    ],
+)
+def test_limits(value, expected):
+    assert limit_as(value) == term(expected)
+
+
+def test_a_limit_along_a_number_that_starts_at_one():
+    assert limit_as(q ** (N - 1), N) == term(0)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        n,
+        f(n),
+        g**n,
+        x**n,
+        (q * x) ** n,
+        (x * q) ** n,
+        (q + g) ** n,
+        q ** (m - n),
+        q**m * n,
+        q**n * 2**n,
+        q**n * q ** (0 - n),
+        q**n * unbounded(n),
+        unbounded(n) * q**n,
+        q**n * (1 + unbounded(n)),
+        q**n * tripling(n),
+        q**n * growing(n),
+        q**n / q**n,
+        q**n * (1 / f(n)),
+        q**n * Product(i, n, 2),
+        q**n * Max(i, n, unbounded(i)),
+        q**n * Sum(i, n, unbounded(i)),
+        q**n * Sum(i, count(n), 1),
+        q**n * Sum(i, 0, 1, start=0 - count(n)),
+        q**n * Sum(N, 1, q ** (N - 1), start=0 - n),
+        q**n * Sum(g, n, g**n),
+        Sum(i, n, g**i),
+        Sum(i, n, q**i * f(n)),
+        Sum(i, 5 - n, q**i),
+        Sum(i, n, q**i, start=n),
+        Sum(i, n, q**m),
+        Product(i, n, q**i),
+    ],
+)
+def test_no_limit_is_taken_without_grounds(value):
+    with refused():
+        limit_as(value)
+
+
+def test_a_bound_covers_only_the_function_that_it_names():
+    bounds = BOUNDS[0], Bounded(growing)
+    assert limit_as(q**n * growing(n), bounds=bounds) == term(0)
+    with refused("do not show a limit"):
+        limit_as(q**n * growing(n).at({y: x}), bounds=bounds)
+    with refused("vary with an index"):
+        Bounded(define("d(#1)", (n,), h(n, m)))
+    with refused("only a real variable"):
+        InUnitInterval(n, True)

@@ -1,0 +1,132 @@
+"""Every theorem holds, is not vacuous, and stops holding when it is changed."""
+
+from dataclasses import replace
+from itertools import islice
+
+import pytest
+
+import tdref
+from proofs import THEOREMS, Derivation, Unproved
+from proofs.core.rules import ring
+from proofs.core.terms import Binder, Equation, Number, Operation, equal
+from proofs.theorem import ROOT
+
+VERDICTS = {f"{section}{number}": "proved" for section in "AC" for number in range(1, 10)}
+VERDICTS |= {f"B{number}": "proved" for number in range(1, 9)}
+VERDICTS |= {f"S{number}": "refuted" for number in range(1, 14)}
+VERDICTS |= {"B2b": "checked", "L1": "checked", "L2": "checked"}
+
+
+def each(*verdicts):
+    chosen = [theorem for theorem in THEOREMS if VERDICTS[theorem.id] in verdicts]
+    return pytest.mark.parametrize("theorem", chosen, ids=lambda theorem: theorem.id)
+
+
+def derivations(theorem):
+    return [part for part in theorem.parts if isinstance(part, Derivation)]
+
+
+def test_the_list_is_complete():
+    assert sorted(theorem.id for theorem in THEOREMS) == sorted(VERDICTS)
+
+
+@each("proved", "refuted", "checked")
+def test_theorem(theorem):
+    assert theorem.verdict == VERDICTS[theorem.id]
+    assert theorem.summary and theorem.about and theorem.ties
+
+
+def test_every_reference_function_has_a_theorem():
+    public = (
+        getattr(tdref, name) for name in tdref._MODULE_OF if "maths" in tdref._MODULE_OF[name]
+    )
+    covered = {function for theorem in THEOREMS for function in theorem.about}
+    assert set(public) - covered == {tdref.Transition}
+
+
+@each("proved", "refuted")
+def test_every_line_holds_at_numbers(theorem):
+    """The evaluator shares nothing with the core, so this would catch an unsound rule."""
+    for derivation in derivations(theorem):
+        for model in map(derivation.model, range(4)):
+            assert all(model.meets(condition.assumption) for condition in derivation.conditions)
+            assert model.satisfies(derivation.claim), derivation.title
+            for chain in derivation.chains:
+                assert {model(line.term) for line in chain.lines} == {model(chain.start)}
+
+
+def perturbed(term):
+    """The term with one sign, number, index or bound changed."""
+    match term:
+        case Operation("+" | "-" as sign, arguments):
+            yield Operation("-" if sign == "+" else "+", arguments)
+        case Binder("sum" | "product"):
+            yield replace(term, stop=term.stop + 1)
+    if isinstance(term, Binder):
+        yield from (replace(term, body=body) for body in perturbed(term.body))
+    elif not term.parts:
+        yield term + 1
+    else:
+        for place, part in enumerate(term.parts):
+            before, after = term.parts[:place], term.parts[place + 1 :]
+            yield from (replace(term, arguments=(*before, new, *after)) for new in perturbed(part))
+
+
+def has_counterexample(claim, derivation):
+    for model in map(derivation.model, range(12)):
+        try:
+            if not model.satisfies(claim):
+                return all(model.meets(condition.assumption) for condition in derivation.conditions)
+        except (Unproved, ZeroDivisionError):
+            continue  # The change made an index negative, or a series diverge.
+    return False
+
+
+@each("proved")
+def test_a_perturbed_claim_is_false_and_rejected(theorem):
+    for derivation in derivations(theorem):
+        claim = derivation.claim
+        assert derivation.retry(claim).claim == claim
+        changed = (Equation(claim.left, right) for right in perturbed(claim.right))
+        false = list(islice((c for c in changed if has_counterexample(c, derivation)), 3))
+        assert false, derivation.title
+        for wrong in false:
+            with pytest.raises(Unproved):
+                derivation.retry(wrong)
+
+
+@each("refuted")
+def test_a_slip_is_false_and_rejected(theorem):
+    assert theorem.corrected_by.verdict == "proved"
+    for counterexample in theorem.counterexamples:
+        left, right = counterexample.sides
+        assert left != right and not isinstance(left - right, float)
+        if theorem.id != "S1":  # A hundred steps on symbols add nothing here.
+            with pytest.raises(Unproved, match="the two sides differ"):
+                ring(counterexample.claim, *(result.fact for result in theorem.results))
+
+
+@each("proved", "refuted")
+def test_no_claim_divides_by_what_may_be_zero(theorem):
+    for derivation in derivations(theorem):
+        assumed = [getattr(c.assumption, "equation", None) for c in derivation.conditions]
+        for term in derivation.claim.right.walk():
+            if isinstance(term, Operation) and term.symbol == "/":
+                divisor = term.arguments[1]
+                assert isinstance(divisor, Number) or equal(divisor * (1 / divisor), 1) in assumed
+
+
+def test_no_proof_reaches_behind_the_rules():
+    """Python cannot hide a name, so this is what keeps the core's constructor private."""
+    for path in ROOT.glob("proofs/**/*.py"):
+        if path.parent.name != "core":
+            words = (
+                "import _fact",
+                "._fact",
+                " _fact(",
+                "__new__",
+                "__setattr__",
+                "__dict__",
+                "vars(",
+            )
+            assert not [word for word in words if word in path.read_text("utf-8")], path
