@@ -11,6 +11,7 @@ from numba import types
 
 from tdref.maths.arrays import is_symbolic
 from tdref.maths.compiled import typed_version_of
+from tdref.maths.lanes import Lanes
 
 
 def number_at(source: Any, i: int) -> Any:
@@ -81,7 +82,7 @@ def clip(ratio: Any, limit: Any) -> Any:
     """The smaller of the two. A NaN ratio stays NaN."""
     if is_symbolic(ratio) or is_symbolic(limit):
         return sys.modules["sympy"].Min(ratio, limit)
-    return _clip_number(ratio, limit)
+    return ratio.clipped(limit) if isinstance(ratio, Lanes) else _clip_number(ratio, limit)
 
 
 def _clip_number(ratio: Any, limit: Any) -> Any:

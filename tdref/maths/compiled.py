@@ -62,6 +62,7 @@ class _FormulaCache(caching.FunctionCache):
     def _file_for(self, signature: Any, codegen: Any) -> Any:
         key = (
             list(_formula(self._py_func, set())),
+            [getattr(kind, "fields", ()) for kind in getattr(signature, "args", signature)],
             str(signature),
             codegen.magic_tuple(),
             numba.config.BOUNDSCHECK,
@@ -86,12 +87,16 @@ class _FormulaCache(caching.FunctionCache):
 
 def _formula(value: Any, seen: set[Any]) -> Iterator[Any]:
     """Everything that decides what `value` compiles to, as it is loaded in this process."""
-    value = getattr(value, "py_func", value)
+    value = getattr(value, "py_func", None) or getattr(value, "_defn", value)
     if isinstance(value, bool | int | float | str | None):
         yield value
     elif isinstance(value, tuple):
+        yield getattr(value, "_fields", ())
         for item in value:
             yield from _formula(item, seen)
+    elif isinstance(value, type) and value.__module__.startswith("tdref.") and value not in seen:
+        seen.add(value)
+        yield from _formula(tuple(vars(value).values()), seen)
     elif isinstance(value, CodeType):
         yield value.co_code, value.co_names, value.co_varnames
         yield from _formula(value.co_consts, seen)

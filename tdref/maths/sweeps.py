@@ -11,6 +11,7 @@ import numpy as np
 
 from tdref.maths.cells import flag_at, offset, read, write
 from tdref.maths.compiled import compiled, named_after, step
+from tdref.maths.lanes import WIDTH, block_visitor
 from tdref.maths.rollout import EXACT, Rollout
 from tdref.maths.rows import Numbers, Outcome
 
@@ -36,6 +37,10 @@ class Sweep:
         visit = _visitor(row)
         self._in_pairs = compiled(named_after(row, _in_pairs(visit, forward)), allocates=False)
         self._across = compiled(named_after(row, _across_batch(visit, forward)), allocates=False)
+        self._along = None
+        if carries == 1 and not forward:
+            loop = _along_time(visit, block_visitor(row))
+            self._along = compiled(named_after(row, loop), allocates=False)
 
     def run(
         self, rollout: Rollout, outer: int, steps: int, inner: int, output: np.ndarray | None = None
@@ -51,6 +56,8 @@ class Sweep:
         elif dtype is EXACT:
             zeros = (0,) * self._carries
             self._in_pairs.py_func(numbers, flags, outputs, zeros, outer, steps, inner)
+        elif inner == 1 and steps >= WIDTH and size >= _VECTOR_SIZE and self._along:
+            self._along(numbers, flags, outputs, outer, steps)
         elif inner < _VECTOR_WIDTH or size < _VECTOR_SIZE:
             self._in_pairs(numbers, flags, outputs, self._zeros, outer, steps, inner)
         else:
@@ -94,6 +101,21 @@ def _in_pairs(visit: Callable[..., Numbers], forward: bool) -> Callable[..., Non
                     carry_two = visit(numbers, flags, outputs, i, last, carry_two)
 
     return in_pairs
+
+
+def _along_time(visit: Callable[..., Numbers], visit_block: Any) -> Callable[..., None]:
+    def along_time(numbers: Any, flags: Any, outputs: Any, outer: int, steps: int) -> None:
+        """Blocks of rows that follow each other in memory, as if all sequences were one."""
+        first, carry = outer * steps, 0.0
+        last = first - 1
+        while first >= WIDTH:
+            first -= WIDTH
+            carry = visit_block(numbers, flags, outputs, first, max(last - first, -1), carry)
+            last -= steps * (last >= first)
+        for i in range(first - 1, -1, -1):
+            (carry,) = visit(numbers, flags, outputs, offset(i), i == last, (carry,))
+
+    return along_time
 
 
 def _across_batch(visit: Callable[..., Numbers], forward: bool) -> Callable[..., None]:

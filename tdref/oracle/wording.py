@@ -160,7 +160,7 @@ def _outcome_lines(finding: Finding) -> Iterator[str]:
     lines = [f"expected  {expected}", f"got       {got}"]
     formulas = finding.formulas
     if formulas is None:
-        lines.append(f"rounding could explain a difference of {number(finding.allowance, 2)}")
+        lines.append(f"rounding explains a difference of at most {number(finding.allowance, 2)}")
     elif formulas.got is None:
         lines[0] += f"  =  {formulas.expected}"
         lines[1] += "     (the subject is not linear in rewards and values here)"
