@@ -1,0 +1,98 @@
+"""The Markdown extension. A line `::: NAME ARGUMENT ...` becomes what `DIRECTIVES[NAME]` draws.
+
+An argument `key=value` is passed by keyword. TeX between dollar signs becomes MathML.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from html import unescape
+from xml.etree.ElementTree import Element
+
+from markdown import Extension, Markdown
+from markdown.extensions.toc import render_inner_html, strip_tags
+from markdown.inlinepatterns import InlineProcessor
+from markdown.postprocessors import Postprocessor
+from markdown.preprocessors import Preprocessor
+from markdown.treeprocessors import Treeprocessor
+
+from docs.extension import api, catalogue, commands, figures, maths, samples, sliders, theorems
+from docs.extension.page import Page, fenced
+
+
+def output(page: Page) -> Iterable[str]:
+    """What the Python block above prints, after the page's earlier blocks have run."""
+    for block in samples.python_blocks(page.above)[len(page.printed) :]:
+        page.printed.append(samples.run(block.code, page.namespace))
+    yield fenced(page.printed[-1], "{ .text .output .no-copy }")
+
+
+DIRECTIVES: dict[str, Callable[..., Iterable[str]]] = {
+    "api": api.entries,
+    "commands": commands.commands,
+    "faults": catalogue.faults,
+    "figure": figures.figure,
+    "output": output,
+    "sliders": sliders.sliders,
+    "slips": theorems.slips,
+    "theorem": theorems.theorem,
+    "verdicts": theorems.verdicts,
+}
+_FENCE_OR_DIRECTIVE = re.compile(rf"{samples.FENCE}|^::: (?P<words>[^\n]+)", re.M | re.S)
+
+
+class _Draw(Preprocessor):
+    def run(self, lines: list[str]) -> list[str]:
+        page = Page(self.md.htmlStash.store)
+
+        def draw(match: re.Match[str]) -> str:
+            if not match["words"]:
+                return match[0]
+            name, *words = match["words"].split()
+            options = dict(word.split("=") for word in words if "=" in word)
+            page.above = match.string[: match.start()]
+            drawn = DIRECTIVES[name](page, *(word for word in words if "=" not in word), **options)
+            return "\n\n".join(drawn)
+
+        return _FENCE_OR_DIRECTIVE.sub(draw, "\n".join(lines)).split("\n")
+
+
+class _InlineMaths(InlineProcessor):
+    def handleMatch(self, m: re.Match[str], data: str) -> tuple[str, int, int]:  # type: ignore[override]
+        return self.md.htmlStash.store(maths.inline(m[1])), m.start(), m.end()
+
+
+class _HangingIndents(Postprocessor):
+    """Tells the style sheet each code line's indentation, so that a long line wraps beneath it."""
+
+    def run(self, text: str) -> str:
+        def indented(match: re.Match[str]) -> str:
+            code = unescape(re.sub(r"<[^>]*>", "", match[1]))
+            indent = len(code) - len(code.lstrip())
+            return f'<span class="line" style="--indent:{indent}">{match[1]}'
+
+        return re.sub(r'<span id="__line-[\d-]+">(.*)', indented, text)
+
+
+class _WideTables(Treeprocessor):
+    """Gives the cells of a wide table their headings, so that a phone can list them instead."""
+
+    def run(self, root: Element) -> None:
+        for table in root.iter("table"):
+            headings, *rows = table.iter("tr")
+            columns = zip(headings, *rows, strict=True)
+            if sum(max(len(self._text(cell)) for cell in column) for column in columns) > 48:
+                for row in rows:
+                    for heading, cell in zip(headings, row, strict=True):
+                        cell.set("data-heading", self._text(heading))
+
+    def _text(self, cell: Element) -> str:
+        return unescape(strip_tags(render_inner_html(cell, self.md)))
+
+
+class Directives(Extension):
+    def extendMarkdown(self, md: Markdown) -> None:
+        # Before fenced code (25), before backslash escapes (180), and after raw HTML (30).
+        md.preprocessors.register(_Draw(md), "directives", 28)
+        md.inlinePatterns.register(_InlineMaths(r"\$(\S(?:[^$]*\S)?)\$(?!\d)", md), "maths", 185)
+        md.treeprocessors.register(_WideTables(md), "wide_tables", 4)
+        md.postprocessors.register(_HangingIndents(md), "hanging_indents", 5)

@@ -1,0 +1,102 @@
+"""TeX as MathML that fits any width.
+
+Browsers do not break a MathML line. So a long formula is cut into nested pieces, which wrap like
+words: first at an equals sign, then between terms, then between factors, then inside brackets.
+"""
+
+import re
+from collections.abc import Iterator
+from html import unescape
+from xml.etree.ElementTree import Element, fromstring, tostring
+
+from math_core import LatexToMathML
+
+_CONVERTER = LatexToMathML()
+_SHORT = 14  # Symbols in a piece that is never cut.
+_TALL_BRACKET = {"minsize": "2.05em", "maxsize": "2.05em"}
+
+
+def inline(tex: str) -> str:
+    """A few symbols within a sentence."""
+    return _math(list(_parsed(tex)), display=False)
+
+
+def formula(tex: str) -> str:
+    return f'<span class="formula">{_pieces(list(_atoms(_parsed(tex))))}</span>'
+
+
+def length(tex: str) -> int:
+    """Roughly how many symbols wide a formula is."""
+    return _length(list(_parsed(tex)))
+
+
+def _parsed(tex: str) -> Element:
+    mathml = _CONVERTER.convert_with_local_state(tex, displaystyle=True)
+    return fromstring(re.sub(r"&[A-Z]\w+;", lambda entity: unescape(entity[0]), mathml))
+
+
+def _math(atoms: list[Element], *, display: bool = True) -> str:
+    body = "".join(tostring(atom, "unicode", short_empty_elements=False) for atom in atoms)
+    return f'<math displaystyle="{str(display).lower()}" data-search-exclude>{body}</math>'
+
+
+def _length(atoms: list[Element]) -> int:
+    return sum(len(text) for atom in atoms for text in atom.itertext())
+
+
+def _atoms(row: Element) -> Iterator[Element]:
+    """The row's symbols, with its tall brackets opened up at a fixed size."""
+    for atom in row:
+        if atom.tag == "mrow" and len(atom) > 2 and (atom[0].text, atom[-1].text) == ("(", ")"):
+            for bracket in (atom[0], atom[-1]):
+                bracket.attrib |= _TALL_BRACKET
+            yield from _atoms(atom)
+        else:
+            yield atom
+
+
+def _operator(atom: Element) -> str:
+    """The operator that an atom is, apart from any scripts."""
+    while atom.tag in ("msub", "msup", "msubsup", "munder", "munderover", "mpadded"):
+        atom = atom[0]
+    return atom.text or "" if atom.tag == "mo" else ""
+
+
+def _is_cases(atom: Element) -> bool:
+    return atom.find("mtable") is not None
+
+
+def _breaks(atoms: list[Element]) -> Iterator[tuple[tuple[int, int], int]]:
+    """The cost and the place of each break: its depth in brackets, then how tightly it binds."""
+    depth = 0
+    for place in range(1, len(atoms)):
+        before, atom = atoms[place - 1 : place + 1]
+        last, this = _operator(before), _operator(atom)
+        depth += (last in ("(", "[")) - (last in (")", "]"))
+        if last in ("(", "[", "=", "+", "−") or this in (")", "]", ","):
+            continue
+        if this == "=" or (atom.tag == "mtext" and (atom.text or "").strip()):
+            yield (depth, 0), place
+        elif this in ("+", "−"):
+            yield (depth, 1), place
+        elif last in (")", "]") or this in ("∑", "∏") or _is_cases(atom) or _is_cases(before):
+            yield (depth, 2), place
+        elif this in ("(", "["):
+            yield (depth, 3), place
+
+
+def _pieces(atoms: list[Element]) -> str:
+    breaks, has_cases = list(_breaks(atoms)), any(map(_is_cases, atoms))
+    if breaks and (has_cases or _length(atoms) > _SHORT):
+        places = [place for cost, place in breaks if cost == min(breaks)[0]]
+        for place in places:
+            atoms[place].set("form", "infix")  # First in its piece, a minus would become a sign.
+        parts = (atoms[i:j] for i, j in zip([0, *places], [*places, None], strict=True))
+        return f"<span>{''.join(map(_pieces, parts))}</span>"
+    if has_cases:
+        place = next(place for place, atom in enumerate(atoms) if _is_cases(atom))
+        cells = atoms[place].iterfind("mtable/mtr/mtd")
+        cases = "".join(f"<span>{_pieces(list(_atoms(cell)))}</span>" for cell in cells)
+        before, after = _pieces(atoms[:place]), _pieces(atoms[place + 1 :])
+        return f'<span>{before}<span class="cases">{cases}</span>{after}</span>'
+    return _math(atoms) if atoms else ""

@@ -1,0 +1,50 @@
+"""Finds and runs the code blocks of a Markdown page. The tests use this too."""
+
+import io
+import re
+import tempfile
+import textwrap
+from contextlib import chdir, redirect_stdout
+from pathlib import Path
+from typing import Any, NamedTuple
+
+FENCE = (
+    r"^(?P<indent>[ ]*)(?P<ticks>`{3,})(?P<info>[^\n`]*)\n"
+    r"(?P<code>.*?)^(?P=indent)(?P=ticks)[ ]*$"
+)
+
+
+class Block(NamedTuple):
+    language: str
+    code: str
+    line: int  # Of the opening fence.
+    shown_output: str | None  # The `text` block that follows directly, if one does.
+
+
+def blocks(markdown: str) -> list[Block]:
+    found: list[Block] = []
+    end = 0
+    for match in re.finditer(FENCE, markdown, re.M | re.S):
+        language, code = "".join(match["info"].split()[:1]), textwrap.dedent(match["code"])
+        if found and language == "text" and not markdown[end : match.start()].strip():
+            found[-1] = found[-1]._replace(shown_output=code)
+        found.append(Block(language, code, markdown.count("\n", 0, match.start()) + 1, None))
+        end = match.end()
+    return found
+
+
+def python_blocks(markdown: str) -> list[Block]:
+    return [block for block in blocks(markdown) if block.language == "python"]
+
+
+def run(code: str, namespace: dict[str, Any]) -> str:
+    """What `code` prints. The blocks that share a namespace share a temporary working folder."""
+    if "__folder__" not in namespace:
+        namespace |= {"__name__": "__main__", "__folder__": tempfile.TemporaryDirectory()}
+    folder = Path(namespace["__folder__"].name)
+    # In a file, so that tracebacks and `inspect` find the source.
+    file = folder / f"block_{len(list(folder.glob('block_*.py')))}.py"
+    file.write_text(code, "utf-8")
+    with chdir(folder), redirect_stdout(io.StringIO()) as printed:
+        exec(compile(code, file, "exec"), namespace)
+    return printed.getvalue()

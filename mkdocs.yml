@@ -1,0 +1,94 @@
+site_name: tdref
+site_description: The verified reference for temporal-difference learning
+strict: true
+hooks: [docs/extension/hooks.py]
+exclude_docs: |
+  /extension/
+  __pycache__/
+validation:
+  omitted_files: warn
+  absolute_links: relative_to_docs
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  logo: assets/icon.svg
+  favicon: assets/icon.svg
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.tabs
+    - search.highlight
+    - toc.integrate
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: custom
+      accent: custom
+      toggle: {icon: material/weather-night, name: Switch to dark}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: custom
+      accent: custom
+      toggle: {icon: material/weather-sunny, name: Switch to light}
+extra_css: [assets/site.css, assets/theorems.css, assets/figures.css]
+extra_javascript: [assets/sliders.js]
+
+plugins:
+  - search:
+      separator: '[\s\-_.,:()]+'
+markdown_extensions:
+  - admonition
+  - attr_list
+  - md_in_html
+  - tables
+  - toc: {permalink: true, toc_depth: 2}
+  - pymdownx.details
+  - pymdownx.highlight: {line_spans: __line}
+  - pymdownx.snippets: {base_path: !relative $config_dir, check_paths: true}
+  - pymdownx.superfences
+
+nav:
+  - Home: index.md
+  - Test your code:
+      - In five minutes: check.md
+      - The oracle: oracle.md
+      - Fault catalogue: faults.md
+      - Buffers and pipelines: pipelines.md
+      - Saved rollouts: audit.md
+      - Recipes: recipes.md
+      - Library survey: survey.md
+      - Hypothesis strategies: strategies.md
+      - Test vectors: vectors.md
+  - Derivations:
+      - Overview: derivations/index.md
+      - Returns and TD errors: derivations/returns.md
+      - k-step advantages: derivations/k-step.md
+      - The EWMA: derivations/ewma.md
+      - GAE: derivations/gae.md
+      - Bellman equations: derivations/bellman.md
+      - Sarsa and Q-learning: derivations/sarsa.md
+      - Multi-step targets: derivations/multi-step.md
+      - Sarsa(λ) and the back-correction: derivations/traces.md
+      - Neural TD: derivations/neural.md
+      - Tokens and off-policy corrections: derivations/off-policy.md
+      - Common slips: slips.md
+  - Guides:
+      - Conventions: conventions.md
+      - Tables, traces and networks: control.md
+      - Training: training.md
+      - What is proved: trust.md
+      - Performance: performance.md
+      - Adding an estimator: extending.md
+  - API:
+      - Returns and advantages: api/estimators.md
+      - Targets: api/targets.md
+      - Tables and traces: api/tabular.md
+      - Networks: api/neural.md
+      - Check and audit: api/oracle.md
+      - Pipelines: api/pipelines.md
+      - Strategies: api/strategies.md
+      - Training: api/training.md
+      - Command line: cli.md

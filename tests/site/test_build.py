@@ -1,0 +1,104 @@
+"""The strict build passes, leaves nothing out, and fails when the project is wrong."""
+
+import re
+import shutil
+
+import pytest
+
+import tdref
+from proofs import CHAPTERS, THEOREMS, Derivation
+from tdref.cli import build_parser
+from tdref.oracle.variants import VARIANTS
+
+pytestmark = pytest.mark.site
+
+
+def html_of(site, pattern):
+    return "".join(path.read_text("utf-8") for path in site.glob(f"{pattern}/index.html"))
+
+
+def ids_in(html):
+    return set(re.findall(r' id="([^"]+)"', html))
+
+
+def test_the_extension_is_not_published(site):
+    assert (site / "index.html").exists() and not (site / "extension").exists()
+
+
+def test_every_public_name_is_in_the_api_pages(site):
+    modules = (tdref, tdref.pipelines, tdref.strategies)
+    public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
+    assert public - ids_in(html_of(site, "api/*")) == set()
+
+
+@pytest.mark.parametrize("chapter", CHAPTERS)
+def test_a_chapter_has_a_page_with_every_line_of_its_theorems(site, chapter):
+    pages = (path.read_text("utf-8") for path in site.glob("derivations/*/index.html"))
+    (html,) = (page for page in pages if re.search(rf"<h1[^>]*>{re.escape(chapter)}<", page))
+    theorems = CHAPTERS[chapter]
+    assert {theorem.id for theorem in theorems} <= ids_in(html)
+    derivations = [part for each in theorems for part in each.parts if isinstance(part, Derivation)]
+    lines = [line for each in derivations for chain in each.chains for line in chain.lines]
+    assert html.count('class="step"') == len(lines)
+    assert html.count('class="condition"') == sum(len(each.conditions) for each in derivations)
+    assert re.findall(r'class="verdict (\w+)"', html).count("checked") == sum(
+        theorem.verdict == "checked" for theorem in theorems
+    )
+    assert all(tie in html for each in theorems if not each.corrected_by for tie in each.ties)
+    assert re.search(r'id="worked-example".*class="[^"]*output', html, re.S)
+
+
+def test_every_slip_fault_and_option_is_listed(site):
+    from docs.extension.commands import subcommands
+
+    assert {each.id for each in THEOREMS if each.corrected_by} <= ids_in(html_of(site, "slips"))
+    assert set(VARIANTS) <= ids_in(html_of(site, "faults"))
+    for command in subcommands(build_parser()).values():
+        for option in set(re.findall(r"--[\w-]+", command.format_usage())):
+            assert option in html_of(site, "cli")
+
+
+@pytest.mark.parametrize("name", [name for name, variant in VARIANTS.items() if variant.forms])
+def test_the_example_of_a_fault_shows_that_fault(name):
+    from docs.extension.catalogue import report_on
+
+    assert report_on(VARIANTS[name]).faults == [name]
+
+
+def test_every_picture_is_shown(site):
+    figures = re.findall(r'<figure id="(\w+)"><div class="panels"><svg', html_of(site, "*/*"))
+    assert sorted(figures) == [
+        "bias_and_variance",
+        "cliff_walking",
+        "episode_ends",
+        "lambda_weights",
+        "random_walk",
+        "trace_kinds",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "error"),
+    [
+        ("tdref/maths/steps.py", "", "", None),
+        ("tdref/maths/steps.py", "lam * average + (1", "lam * average - (1", "Unproved"),
+        ("tdref/maths/steps.py", "def debiased(", "def unbiased(", "debiased"),
+        ("tdref/maths/returns.py", "def ewma(", "def average(", "ewma"),
+        ("docs/derivations/ewma.md", r"$\lambda$", r"$\lamda$", "lamda"),
+    ],
+    ids=["unchanged", "failed proof", "renamed step", "renamed function", "misspelt TeX"],
+)
+def test_a_fault_fails_the_build(mkdocs_build, pytestconfig, tmp_path, file, old, new, error):
+    """On a copy, with one page, and not strict, so that only the fault can be the cause."""
+    for folder in ("docs", "proofs", "tdref", "tests/ties"):
+        shutil.copytree(pytestconfig.rootpath / folder, tmp_path / folder)
+    shutil.copy(pytestconfig.rootpath / "mkdocs.yml", tmp_path / "whole.yml")
+    one_page = 'INHERIT: whole.yml\nexclude_docs: "*.md\\n!/derivations/ewma.md"\n'
+    (tmp_path / "mkdocs.yml").write_text(one_page)
+    text = (tmp_path / file).read_text("utf-8")
+    assert old in text
+    (tmp_path / file).write_text(text.replace(old, new), "utf-8")
+
+    build = mkdocs_build(tmp_path, "--no-strict", "--quiet")
+    assert (build.returncode != 0) == bool(error), build.stderr
+    assert not error or error in build.stderr
