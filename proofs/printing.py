@@ -121,11 +121,13 @@ def _tex(value: Term) -> str:
 
 
 def _tidy(value: Term) -> Term:
-    """Drop what substitution leaves behind and nobody would write: x + 0, 0·x, 1·x, x⁰ and x¹."""
+    """Drop what substitution leaves behind and nobody would write: x + 0, 0·x, 1·x, 1ⁿ, x⁰, x¹."""
     if not isinstance(value, Operation) or value.symbol not in "+-*^":
         return value
     left, right = map(_tidy, value.arguments)
     if value.symbol == "^":
+        if left == _ONE:
+            return _ONE
         return {"0": _ONE, "1": left}.get(_index(right), value)
     if value.symbol == "*" and _ZERO in (left, right):
         return _ZERO

@@ -82,7 +82,7 @@ def has_counterexample(claim, derivation):
     return False
 
 
-@each("proved")
+@each("proved", "refuted")
 def test_a_perturbed_claim_is_false_and_rejected(theorem):
     for derivation in derivations(theorem):
         claim = derivation.claim

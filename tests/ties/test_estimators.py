@@ -13,7 +13,7 @@ from proofs.predictions import Prediction, predict
 from proofs.theorems.notation import N, V, gamma, k, lam, m, r, t
 from proofs.theorems.returns import U
 from tdref.strategies import arguments_for, rollouts
-from tests.ties.agreement import assert_all_paths_give, by_sequence, claim
+from tests.ties.agreement import assert_all_paths_give, by_sequence, claim, converted
 
 NAMES = [
     "td_errors",
@@ -57,6 +57,25 @@ def test_estimator_with_per_step_rates(name, data):
     assert_as_predicted(estimator, data.draw(cases))
 
 
+@pytest.mark.parametrize("name", ["gae", "n_step_returns", "vtrace"])
+@pytest.mark.parametrize("time_axis", [0, 1])
+@few
+@given(data=st.data())
+def test_a_rollout_large_enough_for_the_vector_loops(name, time_axis, data):
+    """Copies of one short rollout, each cut off from the next, repeat its results."""
+
+    def tiled(array):
+        copies = np.tile(array[..., None, :], (37, 61))
+        return np.ascontiguousarray(np.moveaxis(copies, -1, time_axis - 2))
+
+    estimator = getattr(tdref, name)
+    case = data.draw(arguments_for(estimator, one_critic=False, max_batch_axes=0))
+    expected = by_sequence(partial(predict, estimator), case).astype(float)
+    case["truncated"][-1] = True
+    result = estimator(**converted(case, tiled) | {"time_axis": time_axis})
+    np.testing.assert_allclose(result, tiled(expected), rtol=0, atol=1e-11)
+
+
 @given(arguments_for(tdref.ewma))
 def test_ewma(case):
     assert_as_predicted(tdref.ewma, case)
@@ -67,7 +86,7 @@ def in_one_episode(expression, case, longest=SERIES_HEAD):
 
     def rows(rewards, values, next_values, **rest):
         critic = [*values, next_values[-1]]
-        # Past the end, rewards and values are such that every δ is 0.
+        # One more reward, equal to the last value, makes every δ past the end 0.
         given = {r: [*rewards, critic[-1]], V: critic, U: critic}
         model = Model(given | {gamma: rest["gamma"], lam: rest["lam"]})
         lengths = (min(len(rewards) - row, longest) for row in range(len(rewards)))
