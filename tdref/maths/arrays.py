@@ -2,6 +2,7 @@
 
 import numbers
 import sys
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,11 @@ def is_exact(value: object) -> bool:
     if isinstance(value, numbers.Rational):
         return not isinstance(value, int | np.integer)
     return is_symbolic(value)
+
+
+def exact(number: Any) -> Any:
+    """Integers become fractions, so that a division stays exact."""
+    return Fraction(int(number)) if isinstance(number, int | np.integer) else number
 
 
 def float_name(value: Array) -> str | None:

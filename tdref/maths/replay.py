@@ -1,13 +1,12 @@
 """Check the arguments of a tabular method, then run its loop on a copy of the table."""
 
 from collections.abc import Iterable, Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from tdref.maths import arrays, tabular_loops
-from tdref.maths.arrays import Array
+from tdref.maths.arrays import Array, exact
 from tdref.maths.learner import NEXT_ACTION, WINDOW, Method, Rates, new_learner
 from tdref.maths.transitions import Transition, as_columns, check_continues, indices
 
@@ -51,11 +50,6 @@ def replay(
             "give it numbers or fractions"
         ) from error
     return in_dtype_of(table, given, tables)
-
-
-def exact(number: Any) -> Any:
-    """Integers become fractions, so that a division stays exact."""
-    return Fraction(int(number)) if isinstance(number, int | np.integer) else number
 
 
 def in_dtype_of(table: Array, given: np.ndarray, result: np.ndarray) -> Array:

@@ -3,7 +3,6 @@
 import math
 import numbers
 import sys
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -37,11 +36,27 @@ class Rollout:
         self.tensor: Any = None
         self.result_dtype: Any = None
         self.tables: list[np.ndarray] = []
-        if tables or constants or not self._lay_out(data, weights, flags):
+        if tables or not (
+            self._lay_out(data, weights, flags, constants)
+            or self._lay_out_tensors(data, weights, flags, constants)
+        ):
             self._convert(data, weights, flags, constants, tables or {})
 
+    def _lay_out_tensors(
+        self, data: dict[str, Any], weights: dict[str, Any], flags: dict[str, Any], constants: Any
+    ) -> bool:
+        self.tensor = next(iter(data.values()))
+        if not arrays.is_tensor(self.tensor):
+            return False
+        try:
+            data = {name: tensor.numpy() for name, tensor in data.items()}
+            flags = {name: flag if flag is None else flag.numpy() for name, flag in flags.items()}
+        except (AttributeError, RuntimeError, TypeError):  # Not all are plain tensors on the CPU.
+            return False
+        return self._lay_out(data, weights, flags, constants)
+
     def _lay_out(
-        self, data: dict[str, Any], weights: dict[str, Any], flags: dict[str, Any]
+        self, data: dict[str, Any], weights: dict[str, Any], flags: dict[str, Any], constants: Any
     ) -> bool:
         """Take the arguments as they are, if they need no conversion. Small calls live on this."""
         flat = []
@@ -60,6 +75,10 @@ class Rollout:
             if type(weight) is not float or not 0 <= weight <= 1:
                 return False
             flat.append(weight)  # type: ignore[arg-type]
+        for constant in constants:
+            if type(constant) not in (int, float):
+                return False
+            flat.append(float(constant))  # type: ignore[arg-type]
         flat_flags = []
         for flag in flags.values():
             if flag is not None:
@@ -110,7 +129,7 @@ class Rollout:
         self._choose_dtype(numeric, plain, (*scalars.values(), *constants))
         # A transposed view is read in its own memory order rather than copied.
         self.order = "F" if plain[lead].flags.fnc and not tables else "C"
-        scalar = _exact if self.dtype is EXACT else float
+        scalar = arrays.exact if self.dtype is EXACT else float
         self.numbers = (
             *(
                 scalar(scalars[name]) if name in scalars else self._flat(plain[name])
@@ -150,7 +169,7 @@ class Rollout:
 
     def _flat(self, array: np.ndarray) -> np.ndarray:
         if self.dtype is EXACT:
-            return np.array([*map(_exact, array.ravel(self.order).tolist())], dtype=object)
+            return np.array([*map(arrays.exact, array.ravel(self.order).tolist())], dtype=object)
         return np.asarray(array, self.dtype, self.order).ravel(self.order)
 
     def _flat_flags(self, name: str, array: np.ndarray) -> np.ndarray:
@@ -175,6 +194,8 @@ class Rollout:
         if self.tensor is None or self.dtype is EXACT:
             return result if self.result_dtype is None else result.astype(self.result_dtype)
         torch, dtype = sys.modules["torch"], self.result_dtype
+        if dtype is None and self.tensor.is_cpu:
+            return torch.from_numpy(result)
         if isinstance(dtype, np.dtype):
             dtype = getattr(torch, dtype.name, None)
         return torch.from_numpy(result).to(self.tensor.device, dtype)
@@ -187,11 +208,6 @@ def _has_axes(value: Any) -> bool:
 def _is_empty_floats(value: Any) -> bool:
     """An empty array still has a dtype to keep, which an empty list does not."""
     return hasattr(value, "dtype") and arrays.float_name(value) is not None
-
-
-def _exact(number: Any) -> Any:
-    """Integers become fractions, so that a division stays exact."""
-    return Fraction(int(number)) if isinstance(number, int | np.integer) else number
 
 
 def _first_tensor(given: dict[str, Array]) -> Any:

@@ -12,10 +12,10 @@ import numpy as np
 
 from tdref.extras import require
 from tdref.maths import arrays
-from tdref.maths.arrays import Array
+from tdref.maths.arrays import Array, exact
 from tdref.maths.control_steps import epsilon_greedy_probability
 from tdref.maths.learner import METHODS, Rates
-from tdref.maths.replay import exact, in_dtype_of, replay
+from tdref.maths.replay import in_dtype_of, replay
 from tdref.maths.steps import Number
 from tdref.maths.transitions import Transition
 

@@ -9,17 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tdref.maths import arrays
+from tdref.maths import arrays, next_states
 from tdref.maths.arrays import Array
-from tdref.maths.cells import flag_at, number_at, offset
-from tdref.maths.compiled import compiled
-from tdref.maths.control_steps import beats, expectation_step
 from tdref.maths.returns import RETURNS
 from tdref.maths.rollout import EXACT, Rollout
 
-_ALL_VALID = -1
-# Wide enough for a softmax rounded to bfloat16, and too narrow for logits.
-_POLICY_SLACK = 0.02
+_MOST_UNROLLED, _WORTH_COMPILING = 18, 2**15
 
 
 def sarsa_targets(
@@ -50,8 +45,8 @@ def sarsa_targets(
     arrays.same_shape("next_actions", actions.shape, "rewards", rollout.shape)
     if actions.dtype.kind not in "iu" or not actions.dtype.isnative:
         actions = actions.astype(np.float64)  # Buffers often store actions as floats.
-    values, bad_row = _value_next_states(_taken_values, rollout, actions.ravel())
-    if bad_row != _ALL_VALID:
+    values, bad_row = _value_next_states(next_states.taken, rollout, actions.ravel())
+    if bad_row < rollout.size:
         raise ValueError(
             f"next_actions holds {actions.flat[bad_row]} at {_index(rollout, bad_row)}; "
             f"expected a whole number from 0 to {rollout.tables[0].shape[1] - 1}"
@@ -105,8 +100,10 @@ def expected_sarsa_targets(
     )
     policy = rollout.tables[1]
     has_symbols = rollout.dtype is EXACT and any(map(arrays.is_symbolic, policy.flat))
-    values, bad_row = _value_next_states(_expected_values, rollout, policy, not has_symbols)
-    if bad_row != _ALL_VALID:
+    values, bad_row = _value_next_states(
+        next_states.expected, rollout, policy.ravel(), not has_symbols
+    )
+    if bad_row < rollout.size:
         raise ValueError(
             f"next_policy holds {policy[bad_row]} at {_index(rollout, bad_row)}; "
             "expected probabilities that sum to 1"
@@ -155,19 +152,20 @@ def _targets(rollout: Rollout, next_values: np.ndarray, n: int, time_axis: int |
 
 
 def _greedy(rollout: Rollout, legal: Array | None) -> np.ndarray:
-    picker, scorer = rollout.tables[0], rollout.tables[-1]
+    picker, *others = rollout.tables
+    scorer = others[0].ravel() if others else None
     if legal is not None:
         legal = arrays.as_flags("legal", arrays.to_numpy("legal", legal))
         arrays.same_shape("legal", legal.shape, "next_q", (*rollout.shape, picker.shape[1]))
         legal = legal.ravel()
     try:
-        values, bad_row = _value_next_states(_greedy_values, rollout, scorer, legal)
+        values, bad_row = _value_next_states(next_states.greedy, rollout, scorer, legal)
     except TypeError as error:
         raise TypeError(
             f"next_q holds symbols, of which none is known to be greatest ({error}); "
             "pass the greedy actions to sarsa_targets"
         ) from None
-    if bad_row != _ALL_VALID:
+    if bad_row < rollout.size:
         raise ValueError(
             f"legal allows no action at {_index(rollout, bad_row)}, which is not terminated"
         )
@@ -175,60 +173,18 @@ def _greedy(rollout: Rollout, legal: Array | None) -> np.ndarray:
 
 
 def _value_next_states(loop: Any, rollout: Rollout, *extra: Any) -> tuple[np.ndarray, int]:
-    """The value of each next state, and the first row that has none."""
-    values = np.zeros(rollout.size, rollout.dtype)
-    run = loop.py_func if rollout.dtype is EXACT else loop
-    return values, run(values, rollout.flags[0], rollout.tables[0], *extra)
+    """The value of each next state, and the first row that has none, or the number of rows."""
+    table = rollout.tables[0]
+    values, actions = np.empty(rollout.size, rollout.dtype), range(table.shape[1])
+    if rollout.dtype is EXACT:
+        if rollout.flags[0] is not None:
+            table[rollout.flags[0]] = 0  # Our own copy. Symbols there would stop a comparison.
+        return values, loop.py_func(values, rollout.flags[0], actions, table.ravel(), *extra)
+    # A tuple's length is part of its type. A loop compiled for it unrolls, and then vectorises.
+    unrolled = len(actions) <= _MOST_UNROLLED and table.size >= _WORTH_COMPILING
+    listed = tuple(actions) if unrolled else np.arange(len(actions))
+    return values, loop(values, rollout.flags[0], listed, table.ravel(), *extra)
 
 
 def _index(rollout: Rollout, row: int) -> list[int]:
     return [int(i) for i in np.unravel_index(row, rollout.shape)]
-
-
-@compiled
-def _taken_values(values: Any, terminated: Any, table: Any, actions: Any) -> int:
-    for i in range(values.size):
-        if not flag_at(terminated, i):
-            action = actions[i]
-            if not (0 <= action < table.shape[1] and action == int(action)):
-                return i
-            values[i] = table[i, offset(int(action))]
-    return _ALL_VALID
-
-
-@compiled
-def _greedy_values(values: Any, terminated: Any, picker: Any, scorer: Any, legal: Any) -> int:
-    actions = picker.shape[1]
-    for i in range(values.size):
-        if flag_at(terminated, i):
-            continue
-        first = 0
-        while legal is not None and not legal[i * actions + first]:
-            first += 1
-            if first == actions:
-                return i
-        best, score = picker[i, offset(first)], scorer[i, offset(first)]
-        for action in range(offset(first + 1), offset(actions)):
-            candidate, candidate_score = picker[i, action], scorer[i, action]
-            if (legal is None or legal[offset(i * actions) + action]) and beats(candidate, best):
-                best, score = candidate, candidate_score
-        values[i] = score
-    return _ALL_VALID
-
-
-@compiled
-def _expected_values(values: Any, terminated: Any, table: Any, policy: Any, checked: bool) -> int:
-    for i in range(values.size):
-        if flag_at(terminated, i):
-            continue
-        total = mass = spread = 0
-        for action in range(table.shape[1]):
-            probability = number_at(policy[i], action)
-            mass += probability
-            spread += abs(probability)
-            if probability != 0:
-                total = expectation_step(total, probability, table[i, action])
-        if checked and (mass < 1 - _POLICY_SLACK or spread > 1 + _POLICY_SLACK):
-            return i
-        values[i] = total
-    return _ALL_VALID

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tdref.extras import require
+from tdref.files import replacing
 from tdref.maths.tabular import epsilon_greedy
 from tdref.training.environments import Grid
 
@@ -85,8 +86,5 @@ def checked_path(path: str | PathLike[str]) -> Path:
 
 def save(figure: Any, path: str | PathLike[str]) -> None:
     """Write the picture whole, or leave an existing file as it was."""
-    path = checked_path(path)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, f"draft{path.suffix}")
+    with replacing(checked_path(path)) as draft:
         figure.savefig(draft, dpi=120)
-        draft.replace(path)

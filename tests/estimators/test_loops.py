@@ -47,3 +47,36 @@ def test_a_window_is_a_rollout_cut_short():
         cut = {"next_values": next_values[rows], "truncated": truncated[rows]}
         expected = tdref.discounted_returns(rewards[rows], gamma=0.9, time_axis=0, **cut)[0]
         assert_allclose(result[t], expected, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("steps", [16, 17, 31, 100, 4001])
+def test_blocks_along_time_keep_poison_in_its_episode(steps, poison):
+    rng = np.random.default_rng(steps)
+    shape = (4001 // steps, steps)
+    terminated, truncated = rng.random((2, *shape)) < 0.04
+    rewards = np.where(rng.random(shape) < 0.01, poison, rng.normal(size=shape))
+    next_values = np.where(terminated, np.nan, rng.normal(size=shape))
+    given = {"next_values": next_values, "terminated": terminated, "truncated": truncated}
+    result = tdref.discounted_returns(rewards, gamma=0.9, time_axis=1, **given)
+    expected = np.empty(shape)
+    for b, t in np.ndindex(shape):
+        t = steps - 1 - t
+        rest = next_values[b, t] if truncated[b, t] or t == steps - 1 else expected[b, t + 1]
+        expected[b, t] = rewards[b, t] + (0 if terminated[b, t] else 0.9 * rest)
+    assert_allclose(result, expected, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("actions", [5, 19])
+def test_large_tables_of_action_values(actions):
+    rng = np.random.default_rng(0)
+    online, target = rng.normal(size=(2, 7001, actions))
+    policy, legal = rng.dirichlet(np.ones(actions), 7001), rng.random(online.shape) < 0.5
+    legal[:, 2], online[5, 3] = True, np.nan
+    best = np.where(legal, online, -np.inf).argmax(1)
+    given = {"rewards": np.zeros(7001), "next_q": online, "gamma": 1.0}
+    assert_allclose(tdref.q_learning_targets(**given), online.max(1), rtol=0)
+    double = tdref.double_q_targets(**given, next_target_q=target, legal=legal)
+    assert_allclose(double, target[range(7001), best], rtol=0)
+    expected = tdref.expected_sarsa_targets(**given, next_policy=policy)
+    assert_allclose(expected, (policy * online).sum(1), rtol=0, atol=1e-14)

@@ -1,0 +1,64 @@
+"""The loops that value each next state from its action values, which lie in one flat array.
+
+Each returns the first row that it cannot value and that is not terminated, or else the number of
+rows. Those that scan the actions never leave early, or they would not vectorise.
+"""
+
+from typing import Any
+
+from tdref.maths.cells import flag_at, number_at, offset
+from tdref.maths.compiled import compiled
+from tdref.maths.control_steps import beats, expectation_step
+
+# Wide enough for a softmax rounded to bfloat16, and too narrow for logits.
+_POLICY_SLACK = 0.02
+
+
+@compiled
+def taken(values: Any, terminated: Any, actions: Any, table: Any, chosen: Any) -> int:
+    for i in range(values.size):
+        valid = 0 <= chosen[i] < len(actions) and chosen[i] == int(chosen[i])
+        if not (valid or flag_at(terminated, i)):
+            return i
+        values[i] = table[offset(i * len(actions) + (int(chosen[i]) if valid else 0))]
+    return values.size
+
+
+@compiled
+def greedy(values: Any, terminated: Any, actions: Any, table: Any, scorer: Any, legal: Any) -> int:
+    """`table` picks the action. `scorer` values it, if there is one."""
+    first_bad = rows = values.size
+    for i in range(rows):
+        start = offset(i * len(actions))
+        best = table[start]
+        score = best if scorer is None else scorer[start]
+        found = True if legal is None else legal[start]
+        for action in range(1, len(actions)):
+            entry = start + offset(action)
+            candidate, allowed = table[entry], True if legal is None else legal[entry]
+            candidate_score = candidate if scorer is None else scorer[entry]
+            if allowed & (beats(candidate, best) | (not found)):
+                best, score = candidate, candidate_score
+            found |= allowed
+        values[i] = score
+        first_bad = min(first_bad, rows if found | flag_at(terminated, i) else i)
+    return first_bad
+
+
+@compiled
+def expected(
+    values: Any, terminated: Any, actions: Any, table: Any, policy: Any, checked: bool
+) -> int:
+    first_bad = rows = values.size
+    for i in range(rows):
+        total = mass = spread = 0
+        for action in range(len(actions)):
+            entry = offset(i * len(actions) + action)
+            probability, value = number_at(policy, entry), number_at(table, entry)
+            total = expectation_step(total, probability, value if probability != 0 else 0)
+            mass += probability
+            spread += abs(probability)
+        values[i] = total
+        invalid = checked and (mass < 1 - _POLICY_SLACK) | (spread > 1 + _POLICY_SLACK)
+        first_bad = min(first_bad, i if invalid and not flag_at(terminated, i) else rows)
+    return first_bad
