@@ -1,0 +1,54 @@
+"""`tdref audit`: test the advantages or returns saved from a real run."""
+
+import argparse
+import json
+
+from tdref.cli import MISMATCH, RIGHT
+from tdref.oracle.report import Mismatch
+from tdref.rollouts.auditor import audit
+
+
+def renamings(text: str) -> list[tuple[str, str]]:
+    """NAME=KEY, or several of those with commas between."""
+    pairs = [pair.split("=", 1) for pair in text.split(",")]
+    return [(name, key) for name, key in pairs]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a .npz or .pt file of arrays")
+    parser.add_argument(
+        "--time-axis", type=int, metavar="N", help="0 for [time, batch], 1 for [batch, time]"
+    )
+    parser.add_argument("--gamma", type=float, help="the discount; recovered if left out")
+    parser.add_argument("--lam", type=float, help="the λ of GAE; recovered if left out")
+    parser.add_argument(
+        "--variant", nargs="+", action="extend", metavar="NAME", help="a convention that it follows"
+    )
+    parser.add_argument(
+        "--names",
+        type=renamings,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=KEY",
+        help="the file's key for one of tdref's names, such as rewards=rew",
+    )
+    parser.add_argument("--plot", metavar="FILE", help="draw where the error lies")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.plot is not None:
+        from tdref.training.plot import checked_path
+
+        checked_path(arguments.plot)
+    options = {name: getattr(arguments, name) for name in ("gamma", "lam", "time_axis", "variant")}
+    names = dict(pair for pairs in arguments.names for pair in pairs)
+    try:
+        report = audit(arguments.file, names=names, **options)
+    except Mismatch as mismatch:
+        report = mismatch.report
+    if arguments.plot is not None:
+        report.plot(arguments.plot)
+    print(json.dumps(report.as_json()) if arguments.json else report)
+    return RIGHT if report.passed else MISMATCH

@@ -1,0 +1,1 @@
+"""`tdref.audit`: tests the advantages and returns that a real run saved."""

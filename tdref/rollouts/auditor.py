@@ -1,0 +1,162 @@
+"""`tdref.audit`: test the advantages or returns that a real run saved."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import tdref
+from tdref.maths.arrays import Array, unit_interval
+from tdref.oracle.form import one_of
+from tdref.oracle.plan import next_rows
+from tdref.oracle.report import Mismatch
+from tdref.rollouts import excerpts, hints, remarks
+from tdref.rollouts.inquiry import Survey
+from tdref.rollouts.layout import constant
+from tdref.rollouts.loading import FLAGS, Saved, gather
+from tdref.rollouts.recording import read
+from tdref.rollouts.report import Audit, BadRow
+from tdref.rollouts.residuals import judge
+from tdref.rollouts.verdict import Verdict, decide
+
+__all__ = ["Audit", "audit"]
+
+
+def audit(
+    rollout: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    /,
+    *,
+    gamma: Any = None,
+    lam: Any = None,
+    time_axis: int | None = None,
+    variant: str | Sequence[str] | None = None,
+    names: Mapping[str, str] | None = None,
+    **arrays: Array,
+) -> Audit:
+    """Test the advantages or returns of a real run against its own rewards, values and flags.
+
+    Args:
+        rollout: A .npz or .pt file, or a mapping, that holds the arrays.
+        gamma: The discount. Without it, a `gamma` among the arrays is used, or it is recovered.
+        lam: The λ of GAE, likewise.
+        time_axis: The axis of time. Needed for two or more axes, unless it is among the arrays.
+        variant: One or more named conventions that the run follows. It is held to them.
+        names: The key of each array that goes by another name, such as `{"rewards": "rew"}`.
+        **arrays: `advantages` or `returns`, and what they were computed from, under the names
+            that `tdref.check` offers: `rewards`, `values`, `dones` and so on. Others are ignored.
+
+    Returns:
+        The report, if every row that can be verified is right.
+
+    Raises:
+        Mismatch: If one is not. The exception's `report` holds the details.
+    """
+    __tracebackhide__ = True
+    saved = gather(rollout, arrays, names or {})
+    stated = {"gamma": gamma, "lam": lam, "time_axis": time_axis}
+    stated = {name: saved.arrays.get(name) if v is None else v for name, v in stated.items()}
+    stated = {name: constant(name, value) for name, value in stated.items() if value is not None}
+    with np.errstate(all="ignore"):
+        recording = read(saved, stated.pop("time_axis", None))
+    given = {name: float(unit_interval(name, value)) for name, value in stated.items()}
+    declared = list(dict.fromkeys([variant] if isinstance(variant, str) else variant or ()))
+    for name in declared:
+        one_of("variant", name, recording.reference.variants)
+
+    subject = str(rollout) if isinstance(rollout, str | os.PathLike) else "the rollout"
+    with np.errstate(all="ignore"):
+        report = _report(subject, saved, decide(recording, given, declared), given)
+    if not report.passed:
+        raise Mismatch(report)
+    return report
+
+
+def _report(subject: str, saved: Saved, verdict: Verdict, given: Mapping[str, float]) -> Audit:
+    if not verdict.passed and hints.shows_unflagged_ends(verdict):
+        raise ValueError(f"episodes end in it, but {saved.lacks(*FLAGS)}")
+    if not verdict.passed and (starts := hints.reads_as_starts(saved, verdict, given)):
+        if "last_done" not in starts.recording.held:
+            raise ValueError(hints.AMBIGUOUS_DONES)
+        assumption = "`dones` was read as `episode_starts`, since `last_done` completes it."
+        verdict = decide(replace(starts.recording, assumption=assumption), given, starts.declared)
+
+    inquiry, scalars = verdict.inquiry, remarks.known_scalars(verdict)
+    survey = _survey(verdict)
+    checked = int(np.count_nonzero(survey.checked))
+    if verdict.passed and checked <= len(inquiry.free):
+        needed = "`gamma` and `lam`" if checked else "`next_values` or `last_value`"
+        raise ValueError(f"too few rows can be checked ({checked}) to test anything; pass {needed}")
+    notes = [*remarks.notes(verdict, scalars)]
+    if verdict.passed:
+        notes += saved.lookalikes("gamma", "lam", "truncated", "last_value", "last_done")
+    return Audit(
+        subject,
+        verdict.passed,
+        verdict.faults,
+        scalars.get("gamma"),
+        scalars.get("lam"),
+        [name for name in inquiry.free if name in scalars],
+        None if verdict.passed else _first_bad_row(verdict, survey, bool(scalars)),
+        [] if verdict.passed else [*hints.hints(saved, verdict, given)],
+        notes,
+        [*remarks.not_covered(inquiry.recording)],
+        remarks.invisible_faults(verdict) if verdict.passed else [],
+        [*inquiry.declared],
+        _recording=inquiry.recording,
+        _survey=survey,
+    )
+
+
+def _survey(verdict: Verdict) -> Survey:
+    """Every row against the reference. A row that shows a stand-in is wrong by an unknown amount."""
+    inquiry = verdict.inquiry
+    if verdict.passed:
+        return inquiry.survey(verdict.standard)
+    if not inquiry.passes:
+        return _acquitted(inquiry.survey(verdict.standard), verdict)
+    shown, survey = inquiry.survey(verdict.found[0]).checked, inquiry.survey(verdict.standard)
+    wrong = shown & ~survey.checked
+    return Survey(np.where(wrong, np.nan, survey.errors), wrong, survey.checked | wrong)
+
+
+def _acquitted(survey: Survey, verdict: Verdict) -> Survey:
+    """Without the rows that are right, and only failed to inherit the next row's error."""
+    errors, wrong, checked = survey
+    recording, (gamma, lam, *_) = verdict.inquiry.recording, verdict.standard.parameters
+    ends = recording.ends | ~next_rows(wrong, False)
+    total = tdref.gae_from_td_errors(errors, gamma=gamma, lam=lam, truncated=ends, time_axis=0)
+    finite = np.logical_and.reduce([np.isfinite(each) for each in recording.outputs.values()])
+    cancels = np.abs(total) < 1e-3 * np.abs(errors)
+    right = wrong & ~ends & np.where(np.isfinite(errors), cancels, finite)
+    return Survey(np.where(right, 0, errors), wrong & ~right, checked)
+
+
+def _first_bad_row(verdict: Verdict, survey: Survey, has_scalars: bool) -> BadRow:
+    recording, standard = verdict.inquiry.recording, verdict.standard
+    t, column = excerpts.spread(survey.wrong, 1)[0]
+    window = excerpts.window(recording, [(t, column)])
+    at = np.argwhere(window.counted & (window.times == t) & (window.columns == column))[0]
+    found = judge(window, *standard, verdict.inquiry.epsilon)
+    errors, allowed = found.errors[:, *at], found.allowed[:, *at]
+    which = int(np.argmax(~(np.abs(errors) <= allowed)))
+    name = list(recording.outputs)[which]
+    scale = standard.parameters.scale if name == "advantages" else 1
+    got = float(recording.outputs[name][t, column])
+    expected = float(got - errors[which] / scale)
+    is_known = has_scalars and found.checked[*at] and np.isfinite(expected)
+
+    shown = {"reward": "rewards", "value": "values", "next_value": "next_values"}
+    if "td_errors" in recording.held:
+        shown = {"td_error": "rewards"}
+    elif "values" not in recording.held:
+        del shown["value"]
+    is_end = recording.ends[t, column] or "values" not in recording.held
+    if recording.unknown[t, column] or (is_end and "next_values" not in recording.held):
+        shown.pop("next_value", None)
+    flags = {"terminated": "terminated", "truncated": "truncated"}
+    shown |= flags if recording.held & flags.keys() else {"done": "terminated"}
+    inputs = {k: window.rows[v][*at].item() for k, v in shown.items() if v in window.rows}
+    index, allowance = recording.layout.index(t, column), float(allowed[which] / scale)
+    return BadRow(name, index, got, expected if is_known else None, allowance, inputs)

@@ -1,0 +1,123 @@
+"""Recovers γ, λ and a normalisation from the rows that agree on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tdref.oracle.examination import Theory
+from tdref.rollouts.excerpts import Excerpt
+from tdref.rollouts.residuals import Parameters, errors, judge
+
+_BOUNDS = {"gamma": (0, 1), "lam": (0, 1), "scale": (1e-30, np.inf), "shift": (-np.inf, np.inf)}
+_NUDGE, _RIDGE, _MOST_ROUNDS = 1e-5, 1e-6, 25
+_VAGUE = 0.05  # A γ or λ that could be off by this much is not reported.
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The problem of choosing the `free` parameters so that a theory explains an excerpt."""
+
+    excerpt: Excerpt
+    theory: Theory
+    free: Sequence[str]
+    epsilon: float
+
+    def solve(self, start: Parameters, robust: bool) -> Parameters:
+        """Gauss–Newton. If `robust`, each round listens only to the rows that agree best."""
+        parameters, last_cost = start, np.inf
+        for _ in range(_MOST_ROUNDS if self.free else 0):
+            slopes, residuals = self._linearised(parameters)
+            if robust and residuals.size > len(self.free) + 1:
+                agreeing = _consensus(slopes, residuals)
+                slopes, residuals = slopes[agreeing], residuals[agreeing]
+            cost = np.abs(residuals).mean() if residuals.size else 0
+            if not 0 < cost < np.inf or 0.9 * last_cost < cost < 1.1 * last_cost:
+                break
+            parameters, last_cost = self._stepped(parameters, slopes, residuals), cost
+        return parameters
+
+    def tidy(self, parameters: Parameters) -> Parameters:
+        """γ and λ with the fewest decimals that the rows allow, as someone would have typed them."""
+        fit, wrong = self, self._wrong(parameters)
+        for name in ("gamma", "lam"):
+            if (error := fit.uncertainty(parameters).get(name)) is not None:
+                exact, slack = getattr(parameters, name), 4 * error + self.epsilon / 2
+                short = (round(exact, digits) for digits in range(9))
+                typed = next(number for number in short if abs(number - exact) <= slack)
+                rest = replace(fit, free=[other for other in fit.free if other != name])
+                tidier = rest.solve(parameters._replace(**{name: typed}), robust=wrong > 0)
+                if self._wrong(tidier) <= wrong:
+                    fit, parameters = rest, tidier
+        return parameters
+
+    def uncertainty(self, parameters: Parameters) -> dict[str, float]:
+        """The standard error of γ and λ, for each that is free and that the rows determine."""
+        if not self.free:
+            return {}
+        slopes, residuals = self._linearised(parameters)
+        right, informative = np.abs(residuals) <= 1, np.abs(slopes).max(1, initial=0) > 1
+        agreeing = (right & informative).sum()
+        if not agreeing or not (right.all() or agreeing > max(8, informative.sum() / 4)):
+            return {}
+        slopes, noise = slopes[right], max(np.sqrt(np.mean(residuals[right] ** 2)), 1e-3)
+        found = {}
+        for k, name in enumerate(self.free):
+            others = np.delete(slopes, k, 1)
+            own = slopes[:, k] - others @ np.linalg.lstsq(others, slopes[:, k], rcond=1e-9)[0]
+            # Rounding in the inputs looks like information, and more rows do not average it out.
+            if name in ("gamma", "lam") and noise < _VAGUE * np.sqrt(np.mean(own**2)):
+                found[name] = float(noise / np.linalg.norm(own))
+        return found
+
+    def _wrong(self, parameters: Parameters) -> int:
+        return int(judge(self.excerpt, self.theory, parameters, self.epsilon).wrong.sum())
+
+    def _unit(self, name: str) -> float:
+        return 1.0 if name in ("gamma", "lam") else self.excerpt.recording.scale
+
+    def _linearised(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
+        """Each usable row's slopes and residual, in allowances."""
+        base = judge(self.excerpt, self.theory, parameters, self.epsilon)
+        usable = base.checked & np.isfinite(base.errors)
+        slopes = []
+        for name in self.free:
+            value = getattr(parameters, name)
+            nudge = -_NUDGE if value > 0.5 else _NUDGE
+            nudged = parameters._replace(**{name: value + nudge * self._unit(name)})
+            slopes.append((errors(self.excerpt, self.theory, nudged) - base.errors)[usable] / nudge)
+        allowed = base.allowed[usable]
+        return np.transpose(slopes) / allowed[:, None], base.errors[usable] / allowed
+
+    def _stepped(self, at: Parameters, slopes: np.ndarray, residuals: np.ndarray) -> Parameters:
+        values = np.array([getattr(at, name) for name in self.free])
+        units = np.array([self._unit(name) for name in self.free])
+        low, high = np.array([_BOUNDS[name] for name in self.free]).T
+        step = _least_squares(slopes, residuals)
+        blocked = ((values <= low) & (step < 0)) | ((values >= high) & (step > 0))
+        if blocked.any():
+            step = _least_squares(slopes * ~blocked, residuals)
+        moved = np.clip(values + step * units, low, high)
+        return at._replace(**dict(zip(self.free, moved.tolist(), strict=True)))
+
+
+def _least_squares(slopes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The step that cancels the residuals, for each problem of a stack. It is 0 where it is free."""
+    left, strengths, right = np.linalg.svd(slopes, full_matrices=False)
+    along = np.einsum("...ij,...i->...j", left, residuals) * strengths / (strengths**2 + _RIDGE)
+    return -np.einsum("...jk,...j->...k", right, along)
+
+
+def _consensus(slopes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The rows that one step can fit exactly, found by fitting small random sets of them."""
+    informative = np.flatnonzero(np.abs(slopes).max(1) > 1)
+    if not informative.size:
+        return np.ones(residuals.size, bool)
+    rng = np.random.default_rng(0)
+    sets = rng.choice(informative, (96, slopes.shape[1] + (informative.size > 16)))
+    steps = np.vstack([np.zeros(slopes.shape[1]), _least_squares(slopes[sets], residuals[sets])])
+    jury = informative[:: informative.size // 256 + 1]
+    # A logarithm rewards each exact row, and hardly cares how wrong the others are.
+    losses = np.log1p(16 * np.abs(residuals[jury] + steps @ slopes[jury].T)).sum(1)
+    left = np.abs(residuals + slopes @ steps[np.nanargmin(losses)])
+    return left <= max(1, np.quantile(left[informative], 0.3))

@@ -1,0 +1,153 @@
+"""Other ways to read a failing rollout. If one passes, the fault may lie in how it was audited."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from tdref.oracle.wording import number
+from tdref.rollouts.inquiry import Inquiry
+from tdref.rollouts.loading import FLAGS, NAMES, Saved, mapping_of
+from tdref.rollouts.recording import Recording, read
+from tdref.rollouts.verdict import Verdict, decide
+
+AMBIGUOUS_DONES = (
+    "`dones` seems to mark the first row of an episode, as in CleanRL, and the rollout is right if "
+    f"so: pass {mapping_of('episode_starts', 'dones')}. If it marks the last row, as tdref's "
+    "`dones` does, then the code reads it one row late."
+)
+_RENAMINGS = {
+    "if its `dones` marks the first row of an episode, as in CleanRL: pass "
+    + mapping_of("episode_starts", "dones"): {"dones": "episode_starts"},
+    "if its `episode_starts` marks the last row of an episode: pass "
+    + mapping_of("dones", "episode_starts"): {"episode_starts": "dones"},
+    "with `terminated` and `truncated` swapped": {
+        "terminated": "truncated",
+        "truncated": "terminated",
+    },
+}
+
+
+def hints(saved: Saved, verdict: Verdict, given: Mapping[str, float]) -> Iterator[str]:
+    """`given` holds the γ and λ that were passed or saved."""
+    inquiry, recording = verdict.inquiry, verdict.inquiry.recording
+    if len(verdict.found) > 1:
+        options = " or ".join(" + ".join(each.theory.names) for each in verdict.found[:4])
+        yield f"It behaves as {options}: this rollout cannot tell which."
+    if "truncation-as-termination" in verdict.faults and "next_values" not in recording.held:
+        mapping = mapping_of("bootstrapped_rewards", "rewards")
+        yield f"If the rewards already hold the bootstrap, as in Stable-Baselines3, pass {mapping}."
+    if inquiry.passes:  # Only unverifiable rows are wrong, and any reading would excuse those.
+        return
+
+    most = 0 if verdict.found else 1
+    rereadings = list(_rereadings(saved, verdict, given))
+    for faults in range(most + 1):
+        outcomes = [
+            (condition, decide(other, scalars, declared, faults))
+            for condition, other, scalars, declared in rereadings
+        ]
+        better = [
+            (condition, other) for condition, other in outcomes if other.passed or other.faults
+        ]
+        for condition, other in better[:2]:
+            outcome = f"Only {' and '.join(other.faults)} would remain" * (not other.passed)
+            yield f"{outcome or 'It would pass'} {condition.format(**_fitted(other))}."
+        if better:
+            return
+    if not verdict.found:
+        yield from saved.lookalikes(*NAMES[3:-3])
+
+
+def _fitted(verdict: Verdict) -> dict[str, str]:
+    parameters, inquiry = verdict.standard.parameters, verdict.inquiry
+    numbers = {name: number(value) for name, value in parameters._asdict().items()}
+    free = [f"{name} = {numbers[name]}" for name in ("gamma", "lam") if name in inquiry.free]
+    return numbers | {"free": " and ".join(free)}
+
+
+def _rereadings(
+    saved: Saved, verdict: Verdict, given: Mapping[str, float]
+) -> Iterator[tuple[str, Recording, Mapping[str, float], tuple[str, ...]]]:
+    """Each is a condition, which may quote fitted numbers, and the arguments of `decide`."""
+    recording, declared = verdict.inquiry.recording, verdict.inquiry.declared
+    for condition, other in _renamed(saved, recording):
+        yield condition.replace("{", "{{").replace("}", "}}"), other, given, declared
+    if declared:
+        yield "without `variant`", recording, given, ()
+    if verdict.found and "decay-missing-gamma" not in verdict.faults:
+        return
+    if given:
+        stated = " and ".join(f"{name} = {number(value)}" for name, value in given.items())
+        yield f"with {{free}}, in place of {stated}", replace(recording, scalars={}), {}, declared
+    if not verdict.found:
+        for condition, other in (*_other_axes(saved, recording), *_other_outputs(recording)):
+            yield condition, other, given, declared
+
+
+def _renamed(saved: Saved, recording: Recording) -> Iterator[tuple[str, Recording]]:
+    for condition, new_names in _RENAMINGS.items():
+        if recording.held & {*FLAGS} == new_names.keys():
+            yield condition, read(saved.renamed(**new_names), recording.layout.time_axis)
+
+
+def _other_axes(saved: Saved, recording: Recording) -> Iterator[tuple[str, Recording]]:
+    for axis, length in enumerate(recording.layout.shape):
+        if axis != recording.layout.time_axis and length > 1:
+            with suppress(ValueError):  # The shapes may rule that axis out.
+                yield f"with time_axis={axis}", read(saved, axis)
+
+
+def _other_outputs(recording: Recording) -> Iterator[tuple[str, Recording]]:
+    outputs = recording.outputs
+    if len(outputs) > 1:
+        swapped = dict(zip(outputs, reversed(outputs.values()), strict=True))
+        yield "with `advantages` and `returns` swapped", replace(recording, outputs=swapped)
+        for wrong, right in (("returns", "advantages"), ("advantages", "returns")):
+            normalized = recording.normalized and right == "advantages"
+            alone = replace(recording, outputs={right: outputs[right]}, normalized=normalized)
+            yield f"without `{wrong}`, which alone is at fault", alone
+    elif "values" in recording.held and not recording.normalized:
+        ((name, array),) = outputs.items()
+        other = "returns" if name == "advantages" else "advantages"
+        yield f"if its `{name}` were `{other}`", replace(recording, outputs={other: array})
+    if "advantages" in outputs:
+        flipped = replace(recording, outputs=outputs | {"advantages": -outputs["advantages"]})
+        yield "with the sign of its advantages flipped: δ is target − estimate", flipped
+    if "advantages" in outputs and not recording.normalized:
+        condition = (
+            "with its advantages multiplied by {scale} and shifted by {shift}. If they were "
+            "normalised with other data, name them `normalized_advantages`"
+        )
+        yield condition, replace(recording, normalized=True)
+
+
+def reads_as_starts(saved: Saved, verdict: Verdict, given: Mapping[str, float]) -> Inquiry | None:
+    """The reading of `dones` as `episode_starts`, if it passes and the rollout itself suggests it.
+
+    The numbers are then also those of a flag read one row late. But a separate `last_done`
+    completes only start flags, and the critic's value jumps where the environment resets.
+    """
+    recording = verdict.inquiry.recording
+    if recording.held & {*FLAGS} != {"dones"} or "values" not in recording.held:
+        return None
+    values, flagged = recording.rows["values"], recording.ends[1:-1]
+    before, at, after = (rows[flagged] for rows in (values[:-2], values[1:-1], values[2:]))
+    votes = np.sign(np.abs(at - before) - np.abs(after - at))
+    completed = "last_done" in recording.held or saved.lookalikes("last_done")
+    if not completed and votes.sum() <= 0.9 * max(votes.size**0.5, votes.size / 2):
+        return None
+    other = read(saved.renamed(dones="episode_starts"), recording.layout.time_axis)
+    inquiry = Inquiry(other, given, verdict.inquiry.declared, verdict.inquiry.epsilon)
+    return inquiry if inquiry.passes else None
+
+
+def shows_unflagged_ends(verdict: Verdict) -> bool:
+    """Whether a rollout without flags is right if its wrong rows are terminations."""
+    inquiry, recording = verdict.inquiry, verdict.inquiry.recording
+    if verdict.found or not recording.held.isdisjoint((*FLAGS, "mask")):
+        return False
+    wrong = inquiry.survey(inquiry.baseline).wrong
+    flagged = replace(recording, rows=recording.rows | {"terminated": wrong})
+    return wrong.mean() < 0.5 and inquiry.reread(flagged).passes

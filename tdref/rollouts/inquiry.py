@@ -1,0 +1,194 @@
+"""Holds one reading of a rollout against theories: on a small window first, then on every row."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from tdref.oracle.examination import Theory
+from tdref.oracle.variants import VARIANTS
+from tdref.rollouts import excerpts
+from tdref.rollouts.fitting import Fit
+from tdref.rollouts.recording import Recording
+from tdref.rollouts.residuals import Parameters, Residuals, judge
+
+# These change every row, so they need a γ and λ of their own.
+_FORMULAS = ("decay-missing-gamma", "first-hop-missing-lambda")
+_CHANCE = 1e-2  # A theory that fits no better than one guess in so many is not believed.
+
+
+class Explanation(NamedTuple):
+    theory: Theory
+    parameters: Parameters
+
+
+class Survey(NamedTuple):
+    """The verdict on every row, as [time, column]."""
+
+    errors: np.ndarray  # Of the output that is furthest off.
+    wrong: np.ndarray
+    checked: np.ndarray
+
+
+def theories(names: Iterable[str]) -> Iterator[Theory]:
+    """Every way to write these variants together."""
+    ordered = tuple(sorted(names, key=list(VARIANTS).index))
+    return (Theory(ordered, forms) for forms in product(*(VARIANTS[n].forms for n in ordered)))
+
+
+class Inquiry:
+    """A row that refutes a theory joins the window, where it refutes the like at little cost."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        given: Mapping[str, float],
+        declared: Sequence[str],
+        epsilon: float,
+    ) -> None:
+        self.recording, self.declared, self.epsilon = recording, tuple(declared), epsilon
+        self.given = recording.scalars | dict(given)
+        self.free = [name for name in ("gamma", "lam") if name not in self.given]
+        self.free += ["scale", "shift"] * recording.normalized
+        self._places = excerpts.telling_places(recording)
+        self.window = excerpts.window(recording, self._places)
+        self._surveyed: tuple[Explanation, Survey] | None = None
+        self._shared: dict[tuple[str, ...], Parameters] = {}
+
+    def reread(self, recording: Recording) -> "Inquiry":
+        return Inquiry(recording, self.given, self.declared, self.epsilon)
+
+    def screen(self, explanation: Explanation) -> Residuals:
+        return judge(self.window, *explanation, self.epsilon)
+
+    def fit(self, theory: Theory) -> Fit:
+        return Fit(self.window, theory, self.free, self.epsilon)
+
+    def survey(self, explanation: Explanation) -> Survey:
+        survey = self._survey(explanation, thorough=True)
+        assert survey is not None
+        return survey
+
+    def holds(self, explanation: Explanation) -> bool:
+        """Whether it explains every row that can be checked."""
+        if self.screen(explanation).wrong.any():
+            return False
+        survey = self._survey(explanation, thorough=False)
+        return survey is not None and not survey.wrong.any()
+
+    def _survey(self, explanation: Explanation, thorough: bool) -> Survey | None:
+        if self._surveyed and self._surveyed[0] == explanation:
+            return self._surveyed[1]
+        shape = self.recording.shape
+        survey = Survey(np.zeros(shape, np.float32), np.zeros(shape, bool), np.zeros(shape, bool))
+        for block in excerpts.blocks(self.recording):
+            found = judge(block, *explanation, self.epsilon)
+            wrong = found.wrong
+            if not thorough and wrong.any():
+                for row, column in excerpts.spread(wrong, 2):
+                    self._places.append((int(block.times[row]), block.columns.start + column))
+                self.window = excerpts.window(self.recording, self._places)
+                return None
+            own = block.counted.any(1)
+            first, last = found.errors[0], found.errors[-1]
+            worst = np.where(np.abs(first) >= np.abs(last), first, last)
+            for whole, part in zip(survey, (worst, wrong, found.checked), strict=True):
+                whole[block.times[own], block.columns] = part[own]
+        self._surveyed = explanation, survey
+        return survey
+
+    def fitted(self, theory: Theory) -> Explanation:
+        """The theory with the parameters that most rows agree on."""
+        fit = self.fit(theory)
+        start = Parameters(scale=self.recording.scale if self.recording.normalized else 1.0)
+        start = start._replace(**self.given)
+        parameters = fit.solve(start, robust=False)
+        if self.free and self.screen(Explanation(theory, parameters)).wrong.any():
+            parameters = fit.solve(start, robust=True)
+        return Explanation(theory, fit.tidy(parameters))
+
+    @cached_property
+    def baseline(self) -> Explanation:
+        """The reference, in the form of the declared variants that the rows are nearest to."""
+        forms = list(theories(self.declared))
+        best = self.fitted(forms[0])
+        for _ in range(8):
+            if len(forms) > 1:
+                rivals = [best._replace(theory=theory) for theory in forms]
+                best = self.fitted(min(rivals, key=lambda e: self.screen(e).wrong.sum()).theory)
+            if self.screen(best).wrong.any() or self.holds(best):
+                break
+            best = self.fitted(best.theory)
+        return best
+
+    @cached_property
+    def passes(self) -> bool:
+        return self.holds(self.baseline)
+
+    def explanations(self, most: int = 2) -> list[Explanation]:
+        """The theories with the fewest further variants that explain every row."""
+        others = [name for name in self.recording.variants if name not in self.declared]
+        singles = [theory for name in others for theory in theories((*self.declared, name))]
+        # Few rows can agree on a wrong γ and λ, so there each theory gets to choose its own.
+        few = self.window.counted.sum() < 100
+        found = self._matching(singles, refit=few)
+        if not found and most > 1:
+            found = self._matching(singles, refit=True) if self.free and not few else []
+            found = found or self._matching(self._pairs(singles), refit=False)
+        return found
+
+    def _with_shared(self, theory: Theory) -> Explanation:
+        """The theory with the parameters of its ordinary rows."""
+        formulas = tuple(n for n in theory.names if n in _FORMULAS and n not in self.declared)
+        if not formulas:
+            return self.baseline._replace(theory=theory)
+        if formulas not in self._shared:
+            plainest = next(theories((*self.declared, *formulas)))
+            self._shared[formulas] = self.fitted(plainest).parameters
+        return Explanation(theory, self._shared[formulas])
+
+    def _matching(self, candidates: Iterable[Theory], refit: bool) -> list[Explanation]:
+        found: dict[tuple[str, ...], Explanation] = {}
+        for theory in candidates:
+            if theory.names in found:
+                continue
+            explanation = self._with_shared(theory)
+            if refit and self.free and self.screen(explanation).wrong.any():
+                fit = self.fit(theory)
+                explanation = Explanation(theory, fit.solve(explanation.parameters, robust=False))
+                if not self.screen(explanation).wrong.any():
+                    explanation = Explanation(theory, fit.tidy(explanation.parameters))
+            if self.holds(explanation) and self._is_believable(explanation):
+                found[theory.names] = explanation
+        return list(found.values())
+
+    def _is_believable(self, explanation: Explanation) -> bool:
+        """Whether it predicts the wrong rows too closely, and too many rows, for luck."""
+        own, base = self.screen(explanation), self.screen(explanation._replace(theory=self._base))
+        mended = base.wrong & own.checked
+        odds = np.fmin(own.allowed / np.abs(base.errors), 1).min(0)[mended]
+        return own.checked.sum() > len(self.free) and odds.prod() < _CHANCE
+
+    @property
+    def _base(self) -> Theory:
+        return self.baseline.theory
+
+    def _pairs(self, singles: list[Theory]) -> Iterator[Theory]:
+        """Pairs of forms that between them touch every wrong row, and that spoil no right one."""
+        base = self.screen(self.baseline)
+        wrong, touching = base.wrong, []
+        for theory in singles:
+            own = self.screen(self.baseline._replace(theory=theory))
+            touched = (np.abs(own.errors - base.errors) > 1e-3 * own.allowed).any(0)[wrong]
+            if not set(theory.names).isdisjoint(_FORMULAS):
+                touching.append((theory, np.ones_like(touched)))
+            elif not (own.wrong & base.checked & ~wrong).any():
+                touching.append((theory, touched))
+        for (one, rows), (other, more_rows) in combinations(touching, 2):
+            forms, more = (dict(zip(t.names, t.departures, strict=True)) for t in (one, other))
+            agree = all(forms[name] is more[name] for name in self.declared)
+            if agree and one.names != other.names and (rows | more_rows).all():
+                names = tuple(name for name in VARIANTS if name in forms | more)
+                yield Theory(names, tuple((forms | more)[name] for name in names))

@@ -1,0 +1,112 @@
+"""How far each saved row is from what a theory computes, given the saved row after it.
+
+The error of a whole sum would smear one fault over every earlier row, and could say nothing of an
+episode whose bootstrap was not saved. So the part inherited from the next row is taken out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import tdref
+from tdref.oracle import comparison
+from tdref.oracle.case import Case
+from tdref.oracle.examination import Theory
+from tdref.oracle.families.base import horizon
+from tdref.oracle.families.rollouts import summed
+from tdref.oracle.plan import Plan, next_rows
+from tdref.rollouts.excerpts import Excerpt
+from tdref.rollouts.layout import FINEST
+
+_SMALLEST_NORMAL_HALF = 2.0**-14
+
+
+class Parameters(NamedTuple):
+    """The true advantages are `scale` times the saved ones, plus `shift`."""
+
+    gamma: float = 0.9
+    lam: float = 0.8
+    scale: float = 1.0
+    shift: float = 0.0
+
+
+class Residuals(NamedTuple):
+    errors: np.ndarray  # [output, time, column]
+    allowed: np.ndarray  # What rounding could explain, in the same shape.
+    checked: np.ndarray  # [time, column]: the rows that read nothing unknown.
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return self.checked & ~(np.abs(self.errors) <= self.allowed).all(0)
+
+
+def errors(excerpt: Excerpt, theory: Theory, parameters: Parameters) -> np.ndarray:
+    """The residuals alone, as [output, time, column]."""
+    return _compare(excerpt, theory, parameters)[0]
+
+
+def judge(excerpt: Excerpt, theory: Theory, parameters: Parameters, epsilon: float) -> Residuals:
+    recording, checked = excerpt.recording, excerpt.counted
+    residuals, plan = _compare(excerpt, theory, parameters)
+    if (excerpt.unknown & (checked | np.roll(checked, 1, 0))).any():
+        # A row is unverifiable if its residual moves with a number that was not saved.
+        nudge = 1e3 * recording.scale
+        rows = excerpt.rows | {"next_values": excerpt.rows["next_values"] + nudge * excerpt.unknown}
+        moved = errors(excerpt._replace(rows=rows), theory, parameters) - residuals
+        checked = checked & ~(np.abs(moved) > 1e-9 * nudge).any(0)
+    if not recording.is_tokens and "mask" in recording.held:
+        kept = recording.kept[excerpt.times, excerpt.columns]
+        checked = checked & (next_rows(kept, True) | plan.stop)
+
+    inputs = np.maximum(np.abs(plan.rewards), np.abs(plan.values))
+    inputs = np.maximum(inputs, np.abs(np.where(plan.terminal, 0, plan.next_values)))
+    results = np.abs([_saved(excerpt, name, parameters) for name in excerpt.outputs])
+    sizes = inputs + np.where(results < np.inf, results, 0) + abs(parameters.shift)
+    # A backward loop rounds each row once. Other methods round whole sums, each in its own way.
+    growth = horizon(parameters.gamma * parameters.lam, recording.episode_lengths[1]) ** 0.5
+    allowed = _allowance(FINEST, growth, sizes + recording.scale)
+    if epsilon > FINEST:
+        allowed += _allowance(epsilon, 1, sizes + _SMALLEST_NORMAL_HALF)
+    return Residuals(residuals, allowed, checked)
+
+
+def _allowance(epsilon: float, growth: float, sizes: np.ndarray) -> np.ndarray:
+    return sizes * comparison.allowance(epsilon, growth, 1, np.zeros(1))
+
+
+def _saved(excerpt: Excerpt, name: str, parameters: Parameters) -> np.ndarray:
+    saved = excerpt.outputs[name]
+    is_scaled = name == "advantages" and excerpt.recording.normalized
+    return saved * parameters.scale + parameters.shift if is_scaled else saved
+
+
+def _compare(excerpt: Excerpt, theory: Theory, parameters: Parameters) -> tuple[np.ndarray, Plan]:
+    recording, reference = excerpt.recording, excerpt.recording.reference
+    scalars = {"gamma": parameters.gamma, "lam": parameters.lam}
+    plan = reference.plan(
+        Case(excerpt.rows, scalars, integer_rewards=recording.has_integer_rewards)
+    )
+    for departure in theory.departures:
+        plan = departure(plan)
+    predicted, carry = reference.evaluate(plan), _carry(plan)
+
+    residuals = []
+    for name in excerpt.outputs:
+        own, weight = predicted, carry
+        if name == "returns" and recording.returns_form:
+            other = recording.returns_form(plan)
+            own, weight = reference.evaluate(other), _carry(other)
+        error = passed_on = _saved(excerpt, name, parameters) - own[name]
+        if recording.is_tokens:  # A gap hands on the error of the kept token after it.
+            kept = excerpt.rows["mask"]
+            passed_on = tdref.gae_from_td_errors(
+                np.where(kept, error, 0), gamma=weight, lam=1.0, truncated=kept, time_axis=0
+            )
+        residuals.append(error - np.where(weight > 0, weight * next_rows(passed_on, 0), 0))
+    return np.array(residuals), plan
+
+
+def _carry(plan: Plan) -> np.ndarray:
+    """The weight of the next row's result in each row's."""
+    arguments = summed(plan)
+    return np.where(arguments["truncated"], 0.0, arguments["gamma"] * plan.lam)

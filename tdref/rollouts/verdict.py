@@ -1,0 +1,121 @@
+"""Decides whether a recording is right under some fair reading, and if not, what it shows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tdref.oracle import naming
+from tdref.oracle.plan import Plan
+from tdref.rollouts.inquiry import Explanation, Inquiry
+from tdref.rollouts.recording import Recording
+from tdref.rollouts.stand_ins import stand_ins
+
+
+class Verdict(NamedTuple):
+    inquiry: Inquiry
+    passed: bool
+    found: Sequence[Explanation] = ()  # Several mean that the rows cannot tell them apart.
+
+    @property
+    def faults(self) -> list[str]:
+        return naming.certain_names([each.theory for each in self.found], self.inquiry.declared)
+
+    @property
+    def standard(self) -> Explanation:
+        """What the rows are held against: the reference, with the run's own parameters."""
+        baseline = self.inquiry.baseline
+        return baseline._replace(parameters=self.found[0].parameters) if self.found else baseline
+
+
+def decide(
+    recording: Recording, given: Mapping[str, float], declared: Sequence[str], most: int = 2
+) -> Verdict:
+    """The verdict at the finest precision that gives one, with at most `most` faults named."""
+    for epsilon in recording.epsilons:
+        verdict = _decide(Inquiry(recording, given, declared, epsilon), most)
+        if verdict.passed or verdict.found:
+            break
+    return verdict
+
+
+def _decide(plain: Inquiry, most: int) -> Verdict:
+    recording = plain.recording
+    if plain.passes:
+        return _unless_stand_ins(plain)
+    targets = [plain.reread(other) for other in _other_returns(recording)]
+    limited = [plain.reread(other) for other in _all_time_limits(recording)]
+    # Time limits whose bootstraps were not saved excuse any error there, so they come last.
+    for inquiry in targets + limited * ("next_values" in recording.held):
+        if inquiry.passes:
+            return _unless_stand_ins(inquiry)
+
+    for inquiry in (plain, *targets) if most else ():
+        found = inquiry.explanations(most)
+        for rival in limited if inquiry is plain else ():
+            others = stand_ins(rival) if rival.passes else rival.explanations(most)
+            if others and not found:
+                return Verdict(rival, False, _simplest(others))
+            found += others
+        if found:
+            return Verdict(inquiry, False, _simplest(found))
+
+    for inquiry in (plain, *targets) if recording.hides_kinds else ():
+        if (mixed := with_bootstrapping_ends(inquiry)) is not None:
+            return _unless_stand_ins(mixed)
+    return Verdict(plain, False)
+
+
+def _unless_stand_ins(inquiry: Inquiry) -> Verdict:
+    found = _simplest(stand_ins(inquiry))
+    return Verdict(inquiry, not found, found)
+
+
+def _simplest(found: list[Explanation]) -> list[Explanation]:
+    by_names = {frozenset(each.theory.names): each for each in reversed(found)}
+    least = [by_names[n] for n in reversed(by_names) if not any(other < n for other in by_names)]
+    best = naming.without_yielding([each.theory for each in least])
+    return [each for each in least if each.theory in best]
+
+
+def _other_returns(recording: Recording) -> Iterator[Recording]:
+    """A critic's target need not be the advantage plus the value."""
+    if "returns" in recording.outputs and "advantages" in recording.outputs:
+        assumption = "`returns` holds the plain discounted returns, not advantages plus values."
+        yield replace(recording, returns_form=_without_lam, assumption=assumption)
+    if "returns" in recording.outputs and "next_values" in recording.held:
+        assumption = "`returns` holds λ-returns from `next_values` alone, as with two critics."
+        yield replace(recording, returns_form=_from_next_values, assumption=assumption)
+
+
+def _without_lam(plan: Plan) -> Plan:
+    return plan._replace(lam=1.0, first_hop=(), undiscounted_decay=False)
+
+
+def _from_next_values(plan: Plan) -> Plan:
+    return plan._replace(sums_errors=False)
+
+
+def _all_time_limits(recording: Recording) -> Iterator[Recording]:
+    """Ends of no stated kind may all be time limits, if no episode is shorter than another."""
+    whole, longest = recording.episode_lengths
+    if recording.hides_kinds and recording.ends.any() and (whole == longest).all():
+        assumption = "Every episode end was read as a time limit, since none comes early."
+        yield recording.with_time_limits(recording.ends, assumption)
+
+
+def with_bootstrapping_ends(inquiry: Inquiry) -> Inquiry | None:
+    """The inquiry that passes if the wrong rows, all of them ends, are taken for time limits."""
+    recording = inquiry.recording
+    screened = inquiry.screen(inquiry.baseline).wrong
+    if (screened & ~inquiry.window.rows["terminated"]).any():
+        return None
+    wrong = inquiry.survey(inquiry.baseline).wrong
+    count = int(np.count_nonzero(wrong))
+    assumption = (
+        f"The flags do not say why episodes end. {count:,} of the ends bootstrap, and were read "
+        "as time limits: that is wrong if the task ended there. Save `terminated` and `truncated`."
+    )
+    mixed = inquiry.reread(recording.with_time_limits(wrong & recording.ends, assumption))
+    return mixed if mixed.passes else None
