@@ -1,9 +1,10 @@
 """The loops that value each next state from its action values, which lie in one flat array.
 
 Each returns the first row that it cannot value and that is not terminated, or else the number of
-rows. Those that scan the actions never leave early, or they would not vectorise.
+rows. None leaves early, which keeps the loops free of branches.
 """
 
+from functools import partial
 from typing import Any
 
 from tdref.maths.cells import flag_at, number_at, offset
@@ -12,20 +13,26 @@ from tdref.maths.control_steps import beats, expectation_step
 
 # Wide enough for a softmax rounded to bfloat16, and too narrow for logits.
 _POLICY_SLACK = 0.02
+_loop = partial(compiled, allocates=False)
 
 
-@compiled
-def taken(values: Any, terminated: Any, actions: Any, table: Any, chosen: Any) -> int:
-    for i in range(values.size):
-        valid = 0 <= chosen[i] < len(actions) and chosen[i] == int(chosen[i])
-        if not (valid or flag_at(terminated, i)):
-            return i
-        values[i] = table[offset(i * len(actions) + (int(chosen[i]) if valid else 0))]
-    return values.size
+@_loop
+def taken(actions: Any, values: Any, terminated: Any, table: Any, chosen: Any) -> int:
+    first_bad = rows = values.size
+    for i in range(rows):
+        start, action = offset(i * len(actions)), chosen[i]
+        value, valid = table[start], action == 0
+        for other in range(1, len(actions)):  # Choosing vectorises, and indexing does not.
+            candidate = table[start + offset(other)]
+            value = candidate if action == other else value
+            valid |= action == other
+        values[i] = value
+        first_bad = min(first_bad, rows if valid | flag_at(terminated, i) else i)
+    return first_bad
 
 
-@compiled
-def greedy(values: Any, terminated: Any, actions: Any, table: Any, scorer: Any, legal: Any) -> int:
+@_loop
+def greedy(actions: Any, values: Any, terminated: Any, table: Any, scorer: Any, legal: Any) -> int:
     """`table` picks the action. `scorer` values it, if there is one."""
     first_bad = rows = values.size
     for i in range(rows):
@@ -45,9 +52,9 @@ def greedy(values: Any, terminated: Any, actions: Any, table: Any, scorer: Any, 
     return first_bad
 
 
-@compiled
+@_loop
 def expected(
-    values: Any, terminated: Any, actions: Any, table: Any, policy: Any, checked: bool
+    actions: Any, values: Any, terminated: Any, table: Any, policy: Any, checked: bool
 ) -> int:
     first_bad = rows = values.size
     for i in range(rows):

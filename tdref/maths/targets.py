@@ -11,6 +11,7 @@ import numpy as np
 
 from tdref.maths import arrays, next_states
 from tdref.maths.arrays import Array
+from tdref.maths.parallel import in_shares
 from tdref.maths.returns import RETURNS
 from tdref.maths.rollout import EXACT, Rollout
 
@@ -100,9 +101,7 @@ def expected_sarsa_targets(
     )
     policy = rollout.tables[1]
     has_symbols = rollout.dtype is EXACT and any(map(arrays.is_symbolic, policy.flat))
-    values, bad_row = _value_next_states(
-        next_states.expected, rollout, policy.ravel(), not has_symbols
-    )
+    values, bad_row = _value_next_states(next_states.expected, rollout, policy, not has_symbols)
     if bad_row < rollout.size:
         raise ValueError(
             f"next_policy holds {policy[bad_row]} at {_index(rollout, bad_row)}; "
@@ -153,11 +152,11 @@ def _targets(rollout: Rollout, next_values: np.ndarray, n: int, time_axis: int |
 
 def _greedy(rollout: Rollout, legal: Array | None) -> np.ndarray:
     picker, *others = rollout.tables
-    scorer = others[0].ravel() if others else None
+    scorer = others[0] if others else None
     if legal is not None:
         legal = arrays.as_flags("legal", arrays.to_numpy("legal", legal))
         arrays.same_shape("legal", legal.shape, "next_q", (*rollout.shape, picker.shape[1]))
-        legal = legal.ravel()
+        legal = legal.reshape(picker.shape)
     try:
         values, bad_row = _value_next_states(next_states.greedy, rollout, scorer, legal)
     except TypeError as error:
@@ -174,16 +173,26 @@ def _greedy(rollout: Rollout, legal: Array | None) -> np.ndarray:
 
 def _value_next_states(loop: Any, rollout: Rollout, *extra: Any) -> tuple[np.ndarray, int]:
     """The value of each next state, and the first row that has none, or the number of rows."""
-    table = rollout.tables[0]
-    values, actions = np.empty(rollout.size, rollout.dtype), range(table.shape[1])
+    size, table, terminated = rollout.size, rollout.tables[0], rollout.flags[0]
+    values, actions = np.empty(size, rollout.dtype), range(table.shape[1])
     if rollout.dtype is EXACT:
-        if rollout.flags[0] is not None:
-            table[rollout.flags[0]] = 0  # Our own copy. Symbols there would stop a comparison.
-        return values, loop.py_func(values, rollout.flags[0], actions, table.ravel(), *extra)
+        if terminated is not None:
+            table[terminated] = 0  # Our own copy. Symbols there would stop a comparison.
+        return values, loop.py_func(actions, values, terminated, *map(_flat, (table, *extra)))
     # A tuple's length is part of its type. A loop compiled for it unrolls, and then vectorises.
     unrolled = len(actions) <= _MOST_UNROLLED and table.size >= _WORTH_COMPILING
     listed = tuple(actions) if unrolled else np.arange(len(actions))
-    return values, loop(values, rollout.flags[0], listed, table.ravel(), *extra)
+
+    def work(first: int, stop: int) -> int:
+        share = [_flat(each, first, stop) for each in (values, terminated, table, *extra)]
+        bad_row = first + loop(listed, *share)
+        return bad_row if bad_row < stop else size
+
+    return values, min(in_shares(work, size, table.size))
+
+
+def _flat(argument: Any, first: int = 0, stop: int | None = None) -> Any:
+    return argument[first:stop].ravel() if isinstance(argument, np.ndarray) else argument
 
 
 def _index(rollout: Rollout, row: int) -> list[int]:
