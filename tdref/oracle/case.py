@@ -233,6 +233,7 @@ _CRITIC = ("rewards", "next_values", "gamma", *_FLAGS)
 _TRANSITION = ("states", "actions", "rewards", "next_states", "next_actions", *_FLAGS)
 VIEWS = {
     "dones": View(_FLAGS, lambda case: case.rows["terminated"] | case.rows["truncated"]),
+    "continues": View(_FLAGS, lambda case: ~case.raw("dones")),
     "episode_starts": View(_FLAGS, _one_row_later),
     "last_done": View(_FLAGS, lambda case: case.raw("dones")[-1]),
     "discounts": View(

@@ -6,7 +6,7 @@ import numpy as np
 
 from tdref.oracle.case import Case
 
-# To first order a step's roundings add up to 3.5 epsilons of its terms. This is twice that.
+# To first order a step's roundings add up to 2.5 epsilons of its terms. The rest is margin.
 _EPSILONS_PER_STEP = 8
 
 
@@ -19,8 +19,8 @@ class Discrepancy(NamedTuple):
 
 
 def magnitude(case: Case) -> float:
-    """The size of the largest number that gets summed."""
-    return max(float(np.abs(case.raw(name)).max()) for name in case.terms())
+    """The most that one step's terms can add up to."""
+    return sum(float(np.abs(case.raw(name)).max()) for name in case.terms())
 
 
 def allowance(epsilon: float, growth: float, inputs: float, expected: np.ndarray) -> float:

@@ -135,6 +135,10 @@ def forget_waiting_steps(kinds: str, *, plan: Plan) -> Plan:
     return plan._replace(unflushed=rows_of(plan, kinds))
 
 
+def clip_errors(limit: float, *, plan: Plan) -> Plan:
+    return plan._replace(largest_error=limit)
+
+
 def act_greedily(plan: Plan) -> Plan:
     rows = plan.case.rows
     if "next_q" not in rows:

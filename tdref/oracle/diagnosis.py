@@ -1,22 +1,20 @@
 """Turns failed trials into findings: what kind of failure, its name, and its smallest case."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
-from typing import Any
 
 import numpy as np
 
 from tdref.oracle import naming
 from tdref.oracle.case import Case
 from tdref.oracle.examination import Examination, Theory, Trial
-from tdref.oracle.formula import GREEK
 from tdref.oracle.recovery import recover
 from tdref.oracle.report import Finding, Report
 from tdref.oracle.rereading import best_rereading
 from tdref.oracle.rounding import only_rounds
 from tdref.oracle.shrinking import shrink
 from tdref.oracle.source import keywords, source_of
+from tdref.oracle.state import is_unrepeatable, remembered
 
 
 class Diagnosis:
@@ -59,6 +57,8 @@ class Diagnosis:
             found = naming.explanations(examination, self.answered, self.declared)
         rounds = not found and self.only_rounds("bfloat16")
         report.faults = naming.certain_names(found, self.declared)
+        if not found and self._ignores_flags():
+            report.hints.append("Its result does not depend on the flags: episodes run together.")
         if len(found) > 1:
             options = " or ".join(" + ".join(each.names) for each in found[:3])
             report.hints.append(f"It behaves as {options}: these cases cannot tell which.")
@@ -79,6 +79,22 @@ class Diagnosis:
             trial = first
         return self._finding("rounding" if rounds else "formula", trial, theory)
 
+    def _ignores_flags(self) -> bool:
+        if "terminated" not in self.answered[0].case.rows or "case" in self.examination.scope.asked:
+            return False
+
+        def is_unmoved(trial: Trial) -> bool:
+            clear = np.zeros(trial.case.shape, bool)
+            other = self.examination.attempt(
+                trial.case.with_rows(terminated=clear, truncated=clear)
+            )
+            return all(
+                np.array_equal(x, other.outputs.get(k, ())) for k, x in trial.outputs.items()
+            )
+
+        ended = [trial for trial in self.answered if trial.case.raw("dones")[:-1].any()]
+        return bool(ended) and all(map(is_unmoved, ended))
+
     def _problem_finding(self, trial: Trial) -> Finding:
         smallest = [trial]
 
@@ -95,63 +111,26 @@ class Diagnosis:
     def _state_finding(self) -> Finding | None:
         """A finding if what the subject returns depends on what it was given before."""
         examination, first = self.examination, self.failed[0]
-        repeats = [trial for trial in self.trials if trial.case is first.case]
-        repeats += [examination.attempt(first.case) for _ in range(2)]
-        earlier: Callable[[Case], Case] | None = None
-        if any(self._differ(first, repeat) for repeat in repeats):
-            earlier = _itself
-        elif (scalars := self._stale_scalars()) is not None:
-            earlier = lambda case: case.with_scalars(**scalars)  # noqa: E731
-        if earlier is None:
-            return None
-        smallest = [first]
+        if is_unrepeatable(examination, self.trials, first, self.theory):
+            smallest = [first]
 
-        def fails(case: Case) -> bool:
-            examination.attempt(earlier(case))
-            second = examination.attempt(case)
-            if second.problem or examination.discrepancy(second, self.theory):
-                smallest.append(second)
-                return True
-            return False
+            def fails(case: Case) -> bool:
+                _, second = examination.attempt(case), examination.attempt(case)
+                if second.problem or examination.discrepancy(second, self.theory):
+                    smallest.append(second)
+                    return True
+                return False
 
-        # State left by one candidate would make the next look simpler than it is.
-        shrink(examination, first.case, fails, numbers=False)
-        finding = self._finding("state", smallest[-1], self.theory)
-        calls = f"[{self._call(earlier(finding.case))}, {finding.reproduce}]"
-        if earlier is _itself:
+            # State left by one candidate would make the next look simpler than it is.
+            shrink(examination, first.case, fails, numbers=False)
+            finding = self._finding("state", smallest[-1], self.theory)
             calls = f"[{finding.reproduce} for _ in range(2)]"
-        return replace(finding, kind="state", reproduce=calls)
-
-    def _differ(self, one: Trial, other: Trial) -> bool:
-        if one.problem or other.problem:
-            return (one.problem or "")[:2] != (other.problem or "")[:2]
-        return not all(
-            np.allclose(
-                output,
-                other.outputs[name],
-                rtol=0,
-                atol=2 * self.examination.allowance(one, output, self.theory),
-                equal_nan=True,
-            )
-            for name, output in one.outputs.items()
-        )
-
-    def _stale_scalars(self) -> dict[str, float] | None:
-        """The γ and λ of an earlier call, if the subject has kept using those."""
-        if len(self.wrong) < 2:
+        elif len(self.wrong) > 1 and (earlier := remembered(examination, self.trials, self.theory)):
+            finding = self._finding("state", first, self.theory)
+            calls = f"[{self._call(earlier(first.case))}, {finding.reproduce}]"
+        else:
             return None
-        first = self.trials[0].case
-        by_shape = {trial.case.shape: trial.case for trial in reversed(self.trials)}
-        weights = [name for name in first.scalars if name in GREEK]
-        for earlier, names in product(({}, by_shape), (weights, *zip(weights))):
-
-            def kept(case: Case, earlier: Any = earlier, names: Any = names) -> dict[str, float]:
-                return {name: earlier.get(case.shape, first).scalars[name] for name in names}
-
-            stale = (Trial(t.case.with_scalars(**kept(t.case)), t.outputs) for t in self.answered)
-            if self.examination.fits(stale, self.theory):
-                return kept(self.wrong[0].case)
-        return None
+        return replace(finding, kind="state", reproduce=calls)
 
     def _suggest_rereadings(self, report: Report) -> None:
         most_faults = min(1, len(report.faults) - 1) if report.faults else 1
@@ -185,7 +164,3 @@ class Diagnosis:
         arguments = subject.arguments(case)
         positional = [source_of(arguments.pop(name)) for name in subject.positional]
         return f"{subject.name}({', '.join(filter(None, [*positional, keywords(arguments)]))})"
-
-
-def _itself(case: Case) -> Case:
-    return case

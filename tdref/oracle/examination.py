@@ -81,7 +81,7 @@ class Examination:
         if NORMALIZED not in self.returns:
             return True
         advantages, counted = (
-            self.reference.expected(case)["advantages"],
+            self.reference.expected(case)[self._source(NORMALIZED)],
             self.reference.compared(case),
         )
         allowed = self.allowance(Trial(case), advantages, Theory())
@@ -89,11 +89,21 @@ class Examination:
             advantages if counted is None else advantages[counted], allowed
         )
 
+    def _source(self, output: str) -> str:
+        """Which of the reference's outputs the subject's is, or is the normalised form of."""
+        if output != NORMALIZED:
+            return output
+        has_baseline = self.scope.sees("values", "values_with_last", "td_errors")
+        return "advantages" if has_baseline else self.reference.outputs[-1]
+
     def run(self) -> list[Trial]:
         """Every case, with the first one twice and two again at the end, in case state is kept."""
         cases = list(self.cases())
         if not cases:
-            raise ValueError(f"no case is left that {self.scope.form.dtype} is precise enough for")
+            raise ValueError(
+                f"in {self.scope.form.dtype}, rounding could explain any result on these cases; "
+                'check with dtype="float32"'
+            )
         return [self.attempt(case) for case in (cases[0], *cases, richest(cases), cases[0])]
 
     def attempt(self, case: Case, arguments: dict[str, Any] | None = None) -> Trial:
@@ -138,7 +148,9 @@ class Examination:
 
     def allowance(self, trial: Trial, expected: np.ndarray, theory: Theory) -> float:
         growth = self.reference.error_growth(trial.case, varied=bool(theory.departures))
-        return comparison.allowance(self.epsilon, growth, trial.magnitude, expected)
+        # Half precision cannot spare the bound's margin, which is a factor of 3 on these inputs.
+        epsilon = self.epsilon / 3 if self.epsilon > 1e-6 else self.epsilon
+        return comparison.allowance(epsilon, growth, trial.magnitude, expected)
 
     def discrepancy(self, trial: Trial, theory: Theory) -> Discrepancy | None:
         """An entry that the theory does not explain."""
@@ -148,7 +160,7 @@ class Examination:
             counted = ~trial.unsampled if counted is None else counted & ~trial.unsampled
         factor = theory.factor(trial.case)
         for name, got in trial.outputs.items():
-            expected = predicted["advantages" if name == NORMALIZED else name]
+            expected = predicted[self._source(name)]
             allowed = self.allowance(trial, expected, theory)
             if name == NORMALIZED:
                 expected, allowed = comparison.normalized(expected, got, allowed, counted)

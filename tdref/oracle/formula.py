@@ -17,6 +17,8 @@ _LETTERS = {
     "action_values": "Q",
     "next_q": "Q′",
     "q_values": "Q",
+    "next_target_q": "Q⁻′",
+    "target_q": "Q⁻",
     "q": "Q",
 }
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
@@ -27,21 +29,28 @@ Polynomial = dict[Powers, Fraction]
 
 
 class Variable(NamedTuple):
-    """One entry of a case's array, or the constant 1 if `array` is empty."""
+    """One entry of a case's array, the maximum of a row of actions, or the constant 1."""
 
     array: str = ""
     position: tuple[int, ...] = ()
     in_table: bool = False
+    is_max: bool = False
 
     def value(self, case: Case) -> float:
-        return float(case.raw(self.array)[self.position]) if self.array else 1.0
+        if not self.array:
+            return 1.0
+        entries = case.raw(self.array)[self.position]
+        legal = {"next_q": "legal", "q_values": "legal_now"}.get(self.array)
+        if self.is_max and legal in case.rows:
+            entries = entries[case.rows[legal][self.position]]
+        return float(entries.max())
 
     def __str__(self) -> str:
-        letter = _LETTERS.get(self.array, self.array)
-        if self.in_table:
-            return f"{letter}({', '.join(map(str, self.position))})"
         if not self.array:
             return ""
+        letter = "max " * self.is_max + _LETTERS[self.array]
+        if self.in_table:
+            return f"{letter}({', '.join([*map(str, self.position), *'·' * self.is_max])})"
         t, _, *action = self.position
         return letter + str(t).translate(_SUBSCRIPTS) + "".join(f"({a})" for a in action)
 
@@ -62,13 +71,27 @@ class Formula:
             for powers, coefficient in weight.items()
         )
 
-    def without(self, other: "Formula") -> "Formula":
-        """The terms of this formula that `other` does not have."""
-        weights = {
-            variable: dict(weight.items() - other.weights.get(variable, {}).items())
-            for variable, weight in self.weights.items()
-        }
-        return Formula(self.scalars, {variable: w for variable, w in weights.items() if w})
+    def missing_from(self, other: "Formula") -> "Formula":
+        """The terms of this formula that `other` has in no multiple."""
+        return self._with(
+            {
+                v: {p: c for p, c in w.items() if p not in other.weights.get(v, ())}
+                for v, w in self.weights.items()
+            }
+        )
+
+    def __sub__(self, other: "Formula") -> "Formula":
+        weights = {variable: dict(weight) for variable, weight in self.weights.items()}
+        for variable, weight in other.weights.items():
+            own = weights.setdefault(variable, {})
+            own |= {powers: own.get(powers, 0) - c for powers, c in weight.items()}
+        return self._with(weights)
+
+    def _with(self, weights: dict[Variable, Polynomial]) -> "Formula":
+        kept = {v: {p: c for p, c in weight.items() if c} for v, weight in weights.items()}
+        return Formula(
+            self.scalars, {variable: weight for variable, weight in kept.items() if weight}
+        )
 
     def __str__(self) -> str:
         return _signed_sum([self._term(*item) for item in self.weights.items()])

@@ -76,6 +76,12 @@ def explanations(
     """The theories with the fewest further variants that match. Several mean the cases are mute."""
     undeclared = [name for name in examination.reference.variants if name not in declared]
     trials = list(trials)
+    # Variants get a wider allowance. One that changes nothing must not match for that reason.
+    unchanged = Theory(departures=(lambda plan: plan,))
+    if not declared and any(
+        examination.fits(trials, t) for t in examination.scaled(unchanged, trials[0])
+    ):
+        return []
     for size in range(1, most + 1):
         tried = (
             matching(examination, trials, (*declared, *names))
@@ -83,8 +89,13 @@ def explanations(
         )
         found = [theory for theory in tried if theory is not None]
         if found:
-            return [theory for theory in found if not _yields(theory, found)]
+            return without_yielding(found)
     return []
+
+
+def without_yielding(found: list[Theory]) -> list[Theory]:
+    """The matching theories, less those that another one says better."""
+    return [theory for theory in found if not _yields(theory, found)]
 
 
 def _yields(theory: Theory, rivals: list[Theory]) -> bool:

@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     bootstrap_discount: Any = None  # Used in place of γ to the power of the window's length,
     misdiscounted: Any = None  # in the windows that end at these rows.
     unflushed: Any = None  # Ends at which waiting m-step updates are thrown away.
+    largest_error: float = np.inf  # Where a loss clips its gradient.
     habits: frozenset[str] = frozenset()  # Departures that only one family knows.
 
     def with_flags(self, terminated: np.ndarray, truncated: np.ndarray) -> "Plan":

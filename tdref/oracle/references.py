@@ -36,7 +36,7 @@ _MASK = ("padding-leak", "masked-tokens-as-steps", "mask-as-terminal")
 _TARGET = (*_ROLLOUT, *_WINDOW)
 _M_STEP = (*_FLAGS, *_WINDOW, "n-step-tail-not-flushed")
 _TRACE = (*_FLAGS, "trace-not-reset", "trace-decayed-before-update", "decay-missing-gamma")
-_WATKINS = ("watkins-trace-not-cut", "watkins-cut-after-update")
+_WATKINS = ("watkins-trace-not-cut", "watkins-cut-after-update", "watkins-tie-not-greedy")
 _NETWORK = (
     *_BOOTSTRAP,
     "n-step-gamma-not-powered",

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from tdref.oracle import naming
 from tdref.oracle.case import Case
-from tdref.oracle.examination import Examination, Trial
+from tdref.oracle.examination import Examination, Trial, richest
 from tdref.oracle.families.base import CHOICES
+from tdref.oracle.references import REFERENCES
 
 _MISTAKEN_FOR = (
     ("dones", "episode_starts"),
     ("episode_starts", "dones"),
+    ("dones", "continues"),
     ("values", "values_with_last"),
     ("next_values", "last_value"),
 )
@@ -21,6 +23,7 @@ _SWAPPED = (
     ("values", "next_values"),
     ("gamma", "lam"),
     ("next_q", "next_target_q"),
+    ("rho_max", "c_max"),
 )
 _MOST_OUTPUTS = 3
 
@@ -38,11 +41,15 @@ def best_rereading(
     # A wrong layout shows at once. A fault in long or wide input would only hide in another.
     fails_early = any(trial.case.shape[0] <= 3 and trial.case.shape[1] == 1 for trial in failing)
     best = None
-    for condition, other in _alternatives(examination, other_layouts=fails_early):
+    for condition, other in _alternatives(
+        examination, fails_early, other_references=most_faults > 0
+    ):
         # Two cases that failed rule out most readings before all the cases are run.
-        sampled = [other.attempt(case) for case in _adapted(samples, other)]
+        same = other.reference is examination.reference
+        cases = _adapted(samples, other) if same else [richest(list(other.cases()))]
+        sampled = [other.attempt(case) for case in cases]
         if sampled and _faults(other, sampled, declared, most_faults) is not None:
-            faults = _faults(other, other.run(), declared, most_faults)
+            faults = _faults(other, other.run(), declared, most_faults * same)
             if faults == []:
                 return Rereading(condition, faults)
             if faults:
@@ -76,7 +83,7 @@ def _adapted(cases: list[Case], other: Examination) -> Iterator[Case]:
 
 
 def _alternatives(
-    examination: Examination, other_layouts: bool
+    examination: Examination, other_layouts: bool, other_references: bool
 ) -> Iterator[tuple[str, Examination]]:
     reference, scope, subject = examination.reference, examination.scope, examination.subject
 
@@ -87,6 +94,17 @@ def _alternatives(
     for layout in layouts if other_layouts and not scope.sees("time_axis") else ():
         if layout != scope.form.layout:
             yield f'with layout="{layout}"', examination.with_form(layout=layout)
+
+    # Sarsa for Q-learning, say.
+    for sibling in REFERENCES.values() if other_references else ():
+        alike = type(sibling) is type(reference) and sibling.pinnable == reference.pinnable
+        if (
+            alike
+            and sibling.outputs == reference.outputs
+            and sibling is not reference
+            and scope.asked <= set(sibling.offers)
+        ):
+            yield f"with against=tdref.{sibling.name}", replace(examination, reference=sibling)
 
     def given(**views: str) -> Examination:
         renamed = replace(subject, views={**subject.views, **views})

@@ -12,6 +12,7 @@ from tdref.oracle.schedule import MEDIUM, Draft
 
 def only_rounds(examination: Examination, trials: list[Trial], theory: Theory, dtype: str) -> bool:
     """Whether the subject's errors are those of working in a precision as low as `dtype`."""
+    trials = [trial for trial in trials if 2**-8 < trial.magnitude < 2**12]  # In float16's range.
     if examination.epsilon > 1e-6 or not examination.at_precision(dtype).fits(trials, theory):
         return False
     for trial in trials:  # The bound is a worst case. Real errors on short cases are far below it.

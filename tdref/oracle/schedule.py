@@ -90,6 +90,8 @@ def drafts(kinds: tuple[int, ...], batched: bool, rng: np.random.Generator) -> I
         yield Draft(ends, gamma, lam, (1, 2, 4, 20)[k % 4], (0.1, 0.4)[k % 2], style)
     for k, (gamma, lam) in edges:
         yield Draft(mixed, gamma, lam, (2, 1, 3)[k % 3], (0.5, 0.25, 1.0, 0.125, 0.0)[k % 5])
+    for steps in (2, 3, MEDIUM):  # One term alone leaves the least room for rounding.
+        yield Draft(allowed([GOES_ON] * steps, 3 if steps > 2 else 1), style="unit")
     for style in ("large", "tiny"):
         yield Draft(mixed, 0.9, 0.8, 3, 0.3, style)
     if batched:
@@ -101,4 +103,8 @@ def drafts(kinds: tuple[int, ...], batched: bool, rng: np.random.Generator) -> I
     yield Draft(placed(130, chunks - 1), 0.99, 0.95, 5, 0.1, "normal")
     yield Draft(placed(130, chunks), 0.99, 0.95, 3, 0.1, "normal")
     yield Draft(placed(1100, []), 1.0, 1.0, 3, 0.1, "positive")
-    yield Draft(placed(MAX_STEPS, np.arange(96, MAX_STEPS, 97)), 0.9, 0.9, 3, 0.1, "normal")
+    # A chunked kernel can lose the sum between chunks, or lose an end that lies at their edge.
+    inside = np.arange(96, MAX_STEPS, 97)
+    edges_of_chunks = np.union1d(np.arange(256, MAX_STEPS, 256), np.arange(500, MAX_STEPS, 500))
+    for rows in (inside, np.unique([*inside, *edges_of_chunks - 1, *edges_of_chunks])):
+        yield Draft(placed(MAX_STEPS, rows), 0.9, 0.9, 3, 0.1, "normal")

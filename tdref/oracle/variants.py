@@ -112,7 +112,7 @@ _CATALOGUE = (
         "a value is added after a step that ended the task",
         "use the reward alone wherever `terminated` is set, even if `truncated` is set too",
         (
-            *_forms(edit.bootstrap_from, ("true", "next"), ("terminated", "both")),
+            *_forms(edit.bootstrap_from, ("true", "next"), ("terminated", "both", "last")),
             edit.mask_windows_by_first_row,
         ),
     ),
@@ -223,8 +223,15 @@ _CATALOGUE = (
         _habits("cut late"),
     ),
     Variant(
+        "watkins-tie-not-greedy",
+        "an action that ties for the maximum counts as exploring unless it is the first of the tie",
+        "compare the next action's value with the maximum, not its index with the argmax",
+        _habits("first of a tie"),
+    ),
+    Variant(
         "target-not-detached",
-        "the gradient flows through the target as well as the estimate",
+        "the gradient flows through the target too, which is harmless only if that comes from "
+        "a separate network that is never optimised",
         "compute the target under `torch.no_grad()`",
         _habits("attached"),
     ),
@@ -242,9 +249,9 @@ _CATALOGUE = (
     ),
     Variant(
         "huber-loss",
-        "the loss is Huber's, which clips each error's gradient at 1",
+        "the loss is Huber's, which clips the gradient of a large error",
         "square the error, or declare the variant: this one is usually intended",
-        _habits("huber"),
+        _forms(edit.clip_errors, (1, 0.5, 2, 5, 10)),
     ),
     # No formula shows the rest: `tdref.pipelines` sees them in the observations.
     Variant(

@@ -159,7 +159,9 @@ def _outcome_lines(finding: Finding) -> Iterator[str]:
     expected, got = _right_aligned(list(_told_apart(finding)))
     lines = [f"expected  {expected}", f"got       {got}"]
     formulas = finding.formulas
-    if formulas is None:
+    if not np.isfinite(finding.got or 0):
+        lines[1] += "     (not a finite number: look for an overflow, or 0/0)"
+    elif formulas is None:
         lines.append(f"rounding explains a difference of at most {number(finding.allowance, 2)}")
     elif formulas.got is None:
         lines[0] += f"  =  {formulas.expected}"
@@ -167,10 +169,9 @@ def _outcome_lines(finding: Finding) -> Iterator[str]:
     else:
         lines[0] += f"  =  {formulas.expected}"
         lines[1] += f"  =  {formulas.got}"
-        for label, terms in (
-            ("missing", formulas.expected.without(formulas.got)),
-            ("extra", formulas.got.without(formulas.expected)),
-        ):
+        missing = formulas.expected.missing_from(formulas.got)
+        extra = formulas.got - (formulas.expected - missing)
+        for label, terms in (("missing", missing), ("extra", extra)):
             if terms.weights:
                 lines.append(f"{label:<{len(got) + 15}}{terms}")
     for k, line in enumerate(lines):

@@ -20,7 +20,15 @@ Draw = Callable[..., np.ndarray]  # Numbers of the draft's shape, with any furth
 Scale = tuple[float, int]  # A constant, times the number of rows to a power.
 
 # Views that show where episodes end, for both kinds of end.
-ANY_END = ("truncated", "dones", "episode_starts", "last_done", "discounts", "transitions")
+ANY_END = (
+    "truncated",
+    "dones",
+    "continues",
+    "episode_starts",
+    "last_done",
+    "discounts",
+    "transitions",
+)
 # The values that an optional parameter takes in turn, if the subject asks for it.
 CHOICES: dict[str, tuple[Any, ...]] = {
     "trace": ("accumulating", "replacing", "clearing"),
@@ -100,8 +108,8 @@ class Reference:
                 yield case
 
     def _case(self, draft: Draft, turn: int, scope: Scope, rng: np.random.Generator) -> Case | None:
-        # Large values stay clear of the −1e9 that often masks illegal actions.
-        exponent = 4 if scope.form.dtype == "float16" else 22 if "legal" in scope.asked else 40
+        # Large values stay clear of the −1e4 or −1e9 that often masks illegal actions.
+        exponent = 4 if scope.form.dtype == "float16" or "legal" in scope.asked else 40
         scale = 2.0 ** {"large": exponent, "tiny": -exponent}.get(draft.style, 0)
 
         def draw(*axes: int, rows: bool = True) -> np.ndarray:
@@ -115,6 +123,11 @@ class Reference:
         }
         flags = {"terminated": draft.ends & TERMINATED > 0, "truncated": draft.ends & TRUNCATED > 0}
         case = self.fill(Case(flags, scalars, form=scope.form), draw, rng, scope)
+        if draft.style == "unit":
+            case = case.with_arrays(
+                **{name: np.zeros_like(case.raw(name)) for name in case.terms()}
+            )
+            case.raw(case.terms()[0])[-1] = 1
         if "case" in scope.asked and draft.style in ("eighths", "normal") and turn % 3 == 2:
             rounded = {name: np.rint(case.rows[name]) for name in case.rows.keys() & {"rewards"}}
             case = replace(case.with_rows(**rounded), integer_rewards=True)

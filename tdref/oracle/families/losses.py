@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tdref.extras import require
 from tdref.maths.arrays import is_tensor
 from tdref.maths.control_steps import m_step_target
 from tdref.maths.steps import error
@@ -76,18 +75,17 @@ class Losses(Reference):
         return {"td_errors": error(targets, rows["q_values"][each, rows["actions"]])}
 
     def read(self, result: Any, arguments: dict[str, Any], case: Case) -> np.ndarray:
-        if not (is_tensor(result) and result.numel() == 1 and result.requires_grad):
-            raise ValueError("it should be a tensor of one number that still has its gradient")
-        gradient = np.zeros((case.shape[0], len(_ENTRIES), ACTIONS))
         networks = [arguments.get(name) for name in ("network", "target_network")]
         weights = [network.weight for network in networks if network is not None]
-        trained = [weight for weight in weights if weight.requires_grad]
-        slopes = require("torch", extra="torch").autograd.grad(
-            result.sum(), trained, allow_unused=True, materialize_grads=True
-        )
-        for k, slope in enumerate(slopes):
-            by_state = read_output(slope).T.reshape(2, -1, ACTIONS)
-            gradient[:, 2 * k : 2 * k + 2] = by_state.swapaxes(0, 1)
+        if weights[0].grad is None:  # Otherwise the subject has called `backward` itself.
+            if not (is_tensor(result) and result.numel() == 1 and result.requires_grad):
+                raise ValueError("it should be a tensor of one number that still has its gradient")
+            result.sum().backward(inputs=[weight for weight in weights if weight.requires_grad])
+        gradient = np.zeros((case.shape[0], len(_ENTRIES), ACTIONS))
+        for k, weight in enumerate(weights):
+            if weight.grad is not None:
+                by_state = read_output(weight.grad).T.reshape(2, -1, ACTIONS)
+                gradient[:, 2 * k : 2 * k + 2] = by_state.swapaxes(0, 1)
         return gradient
 
     def entry(self, output: str, index: tuple[int, ...], case: Case) -> str:
@@ -119,8 +117,7 @@ class Losses(Reference):
         weight = across("flag", discount * ~plan.terminal[:, 0])
         targets = across("reward", rows["rewards"]) + weight * across("value", next_q)
         slopes = rows["q_values"][each, rows["actions"]][:, None] - targets
-        if "huber" in habits:
-            slopes = slopes.clip(-1, 1)
+        slopes = slopes.clip(-plan.largest_error, plan.largest_error)
         slopes = slopes / (len(each) if "summed" in habits else slopes.size)
 
         gradient = np.zeros((len(each), len(_ENTRIES), ACTIONS))

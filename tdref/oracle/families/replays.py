@@ -113,7 +113,12 @@ class Replay:
         if unjudged or not self.cuts:
             return True
         values = self.table[self.rows["next_states"][t]]
-        return values[self.rows["next_actions"][t]] == values.max()
+        action = self.rows["next_actions"][t]
+        return (
+            action == values.argmax()
+            if "first of a tie" in habits
+            else values[action] == values.max()
+        )
 
     def _is_dropped(self, t: int) -> bool:
         return self.plan.dropped is not None and self.plan.dropped[t, 0]
