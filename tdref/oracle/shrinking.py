@@ -57,7 +57,8 @@ def _size(case: Case) -> tuple[Any, ...]:
     ]
     arrays = [item for item in (case.rows | case.tables).items() if item[0] not in _UNSHRUNK]
     detours = "states" in case.rows and sum(
-        np.count_nonzero(case.rows[name] != path) for name, path in _straight_path(case).items()
+        int(np.count_nonzero(case.rows[name] != path))
+        for name, path in _straight_path(case).items()
     )
     entries = np.concatenate([(v != 1 if k in _PLAIN_AT_ONE else v).ravel() for k, v in arrays])
     long_digits = np.count_nonzero(entries != _one_digit(entries))
