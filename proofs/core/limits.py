@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from proofs.core.normal import is_natural, normal
 from proofs.core.terms import (
@@ -49,7 +50,7 @@ class Bounded:
         return frozenset(self.function.implicit)
 
 
-Bounds = Collection[InUnitInterval | Bounded]
+Bounds: TypeAlias = Collection[InUnitInterval | Bounded]
 
 
 def limit_of(value: Term, n: Variable, bounds: Bounds) -> Term:
@@ -70,7 +71,6 @@ def limit_of(value: Term, n: Variable, bounds: Bounds) -> Term:
 
 def _summand(total: Binder) -> tuple[Term, Variable]:
     """The body of a sum, with its index counted from 0."""
-    require(total.index.least is not None, "an index must be a natural number")
     offset = fresh(Variable("i", least=0), total)
     return total.body.at({total.index: total.start + offset}), offset
 

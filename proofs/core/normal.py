@@ -115,7 +115,7 @@ def _over(numerator: Polynomial, denominator: Polynomial) -> Polynomial:
 def _power(base: Polynomial, exponent: Polynomial) -> Polynomial:
     if not is_natural(exponent):
         return Atom(_label("^"), base, exponent)
-    bases = [(base, 1)] if base.is_Add else [(base.as_coeff_Mul()[0], 1), *factors(base)]
+    bases = [(base.as_coeff_Mul()[0], 1), *factors(base)]  # A sum stays one factor.
     result = []
     for monomial in Add.make_args(exponent):
         count, symbolic = monomial.as_coeff_Mul()

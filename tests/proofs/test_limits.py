@@ -23,6 +23,7 @@ from tests.proofs.symbols import (
     count,
     f,
     g,
+    given_that,
     h,
     i,
     j,
@@ -54,6 +55,7 @@ def limit_as(value, variable=n, bounds=BOUNDS):
         (x + q ** (n + 2), x + term(0)),
         (x * (1 - q**n), x * (1 - term(0))),
         (n * q**n, 0),
+        ((q * g) ** n, 0),
         ((g * q) ** n * (n * n - x + 1), 0),
         (q**n * g**n * scaled(n) * summed(n), 0),
         (Sum(i, n + 1, q**i * f(i)), Series(i, q**i * f(i))),
@@ -100,7 +102,9 @@ def test_a_limit_along_a_number_that_starts_at_one():
         Sum(i, n, q**i * f(n)),
         Sum(i, 5 - n, q**i),
         Sum(i, n, q**i, start=n),
-        Sum(i, n, q**m),
+        Sum(j, n, q**i),
+        Sum(i, n, q ** (i - 1)),
+        q ** (n - 1),
         Product(i, n, q**i),
     ],
 )
@@ -118,3 +122,8 @@ def test_a_bound_covers_only_the_function_that_it_names():
         Bounded(define("d(#1)", (n,), h(n, m)))
     with refused("only a real variable"):
         InUnitInterval(n, True)
+
+
+def test_a_definition_with_too_many_arguments_has_no_limit():
+    with pytest.raises(ValueError, match="zip"):
+        limit(given_that(q**n * scaled(n, n), 0, n), n, *BOUNDS)

@@ -16,6 +16,7 @@ from proofs.core.terms import (
     Series,
     Slope,
     Sum,
+    Variable,
     define,
     operation,
     previous,
@@ -23,7 +24,7 @@ from proofs.core.terms import (
     term,
 )
 from proofs.evaluate import Model
-from tdref.maths.steps import td_target, token_step
+from tdref.maths.steps import gae_step, td_target, token_step
 from tests.proofs.symbols import (
     N,
     count,
@@ -123,6 +124,10 @@ def same(left, right):
     return operation("=", left, right)
 
 
+def three_deep(body):
+    return Sum(i, n, Max(j, n, Max(m, n, body)))
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [
@@ -157,7 +162,12 @@ def test_equal(left, right):
 @pytest.mark.parametrize(
     ("left", "right"),
     [
+        (0, 1),
+        (1, 0),
         (x, y),
+        (x ** (n - 1), x**n),
+        (Sum(i, n, i * i), Sum(i, n, i)),
+        (three_deep(h(h(i, j), m)), three_deep(h(h(j, i), m))),
         (h(x, y), h(y, x)),
         (count(n) * count(n), count(n)),
         (x**n, x**m),
@@ -214,13 +224,34 @@ def test_what_does_not_follow_from_facts():
 
 
 def test_only_a_polynomial_has_a_slope():
-    with refused("only a polynomial"):
-        core.normal(Slope(g, g * f(g)))
+    for body in (g * f(g), same(g + 1, 0)):
+        with refused("only a polynomial"):
+            core.normal(Slope(g, body))
+
+
+def test_terms_stay_as_written():
+    assert (2 * x, 2 + x) == (operation("*", 2, x), operation("+", 2, x))
+    assert list(Sum(i, n, x, start=m).walk())[1:] == [m, n, x]
+
+
+def test_substitution_renames_an_index_to_a_name_that_is_not_in_use():
+    primed, twice = Variable("i'", least=0), Variable("i''", least=0)
+    total = Sum(i, n, x * h(i, primed))
+    assert total.free == {n, x, primed}
+    assert total.at({x: i}) == Sum(twice, n, i * h(twice, primed))
+    assert previous(x).at({x: y}) == previous(y)
+
+
+def test_a_wrong_number_of_arguments_is_an_error():
+    for attempt in (lambda: core.normal(windowed(n, n)), lambda: run(td_target, x, y, g)):
+        with pytest.raises(ValueError, match="zip"):
+            attempt()
 
 
 def test_a_step_runs_once_for_each_value_of_a_flag():
     assert proves(run(td_target, x, y, g, flag(0)), x + g * y * (1 - flag(0)))
     assert run(td_target, x, y, g, True) == x
+    assert run(gae_step, x, y, g, q, flag(0), True) == x
     assert run(token_step, x, y, g, q, 1, 1, False, output=1) == q
     with refused("not a flag"):
         core.normal(run(td_target, x, y, g, count(0)))

@@ -109,7 +109,23 @@ def test_equal_things_may_be_exchanged():
     assert where_equal(f(n), n, i, j).equation == equal(same * f(i), same * f(j))
 
 
-@pytest.mark.parametrize("value", [-1, n - 1, x, f(n), term(1) / 2, n * x, n - m])
+@pytest.mark.parametrize(
+    "value",
+    [
+        -1,
+        n - 1,
+        x,
+        f(n),
+        term(1) / 2,
+        n * x,
+        n - m,
+        1 / n,
+        x**n,
+        x**y,
+        operation("min", x, n),
+        Sum(i, n, f(i)),
+    ],
+)
 def test_only_a_natural_number_stands_for_one(value):
     with refused("whole number"):
         ring(equal(n, n)).at({n: value})
