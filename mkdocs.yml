@@ -46,7 +46,7 @@ markdown_extensions:
   - tables
   - toc: {permalink: true, toc_depth: 2}
   - pymdownx.details
-  - pymdownx.highlight: {line_spans: __line}
+  - pymdownx.highlight: {line_spans: __line, pygments_lang_class: true}
   - pymdownx.snippets: {base_path: !relative $config_dir, check_paths: true}
   - pymdownx.superfences
 

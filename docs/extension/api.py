@@ -64,8 +64,9 @@ def _declaration(subject: Any) -> str:
             return _signature(member, lines[0])
         if isinstance(member, ast.AnnAssign) and not ast.unparse(member).startswith("_"):
             field = re.sub(r" = field\(.*", "", ast.unparse(member))
-            comment = source.splitlines()[member.lineno - 1].partition("  # ")
-            lines.append(f"    {field}{''.join(comment[1:])}")
+            above, own = source.splitlines()[member.lineno - 2 : member.lineno]
+            lines += [above] * above.lstrip().startswith("#")
+            lines.append(f"    {field}{''.join(own.partition('  # ')[1:])}")
     return "\n".join(lines)
 
 

@@ -14,7 +14,11 @@ _ASKED = ("n", "legal", "debias", "network")  # Parameters that vary only if the
 
 
 def faults(page: Page) -> Iterator[str]:
-    for variant in VARIANTS.values():
+    def order(variant: Variant) -> list[bool]:
+        """As the references are ordered: episode ends first, and losses last."""
+        return [variant.name not in each.variants for each in REFERENCES.values()]
+
+    for variant in sorted(VARIANTS.values(), key=order):
         references = references_of(variant)
         yield f"## {variant.name}"
         yield page.text(f"{variant.cause[0].upper()}{variant.cause[1:]}.")

@@ -23,12 +23,13 @@ def output(page: Page) -> Iterable[str]:
     """What the Python block above prints, after the page's earlier blocks have run."""
     for block in samples.python_blocks(page.above)[len(page.printed) :]:
         page.printed.append(samples.run(block.code, page.namespace))
-    yield fenced(page.printed[-1], "{ .text .output .no-copy }")
+    yield fenced(page.printed[-1], "text")
 
 
 DIRECTIVES: dict[str, Callable[..., Iterable[str]]] = {
     "api": api.entries,
     "commands": commands.commands,
+    "definition": theorems.definition,
     "faults": catalogue.faults,
     "figure": figures.figure,
     "output": output,
@@ -83,7 +84,7 @@ class _WideTables(Treeprocessor):
             if sum(max(len(self._text(cell)) for cell in column) for column in columns) > 48:
                 for row in rows:
                     for heading, cell in zip(headings, row, strict=True):
-                        cell.set("data-heading", self._text(heading))
+                        cell.set("data-heading", self._text(heading) * (len(row) > 2))
 
     def _text(self, cell: Element) -> str:
         return unescape(strip_tags(render_inner_html(cell, self.md)))

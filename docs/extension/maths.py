@@ -32,6 +32,7 @@ def length(tex: str) -> int:
 
 def _parsed(tex: str) -> Element:
     mathml = _CONVERTER.convert_with_local_state(tex, displaystyle=True)
+    mathml = mathml.replace("<mo>′", '<mo class="prime">′')
     return fromstring(re.sub(r"&[A-Z]\w+;", lambda entity: unescape(entity[0]), mathml))
 
 
@@ -73,9 +74,9 @@ def _breaks(atoms: list[Element]) -> Iterator[tuple[tuple[int, int], int]]:
         before, atom = atoms[place - 1 : place + 1]
         last, this = _operator(before), _operator(atom)
         depth += (last in ("(", "[")) - (last in (")", "]"))
-        if last in ("(", "[", "=", "+", "−") or this in (")", "]", ","):
+        if last in ("(", "[", "=", "≠", "+", "−") or this in (")", "]", ","):
             continue
-        if this == "=" or (atom.tag == "mtext" and (atom.text or "").strip()):
+        if this in ("=", "≠") or (atom.tag == "mtext" and (atom.text or "").strip()):
             yield (depth, 0), place
         elif this in ("+", "−"):
             yield (depth, 1), place
@@ -90,7 +91,8 @@ def _pieces(atoms: list[Element]) -> str:
     if breaks and (has_cases or _length(atoms) > _SHORT):
         places = [place for cost, place in breaks if cost == min(breaks)[0]]
         for place in places:
-            atoms[place].set("form", "infix")  # First in its piece, a minus would become a sign.
+            if _operator(atoms[place]) in ("+", "−"):  # First in its piece, it would become a sign.
+                atoms[place].set("form", "infix")
         parts = (atoms[i:j] for i, j in zip([0, *places], [*places, None], strict=True))
         return f"<span>{''.join(map(_pieces, parts))}</span>"
     if has_cases:
@@ -98,5 +100,5 @@ def _pieces(atoms: list[Element]) -> str:
         cells = atoms[place].iterfind("mtable/mtr/mtd")
         cases = "".join(f"<span>{_pieces(list(_atoms(cell)))}</span>" for cell in cells)
         before, after = _pieces(atoms[:place]), _pieces(atoms[place + 1 :])
-        return f'<span>{before}<span class="cases">{cases}</span>{after}</span>'
+        return f'<span class="unbroken">{before}<span class="cases">{cases}</span>{after}</span>'
     return _math(atoms) if atoms else ""

@@ -52,9 +52,10 @@ def sliders(page: Page) -> Iterator[str]:
         f'<div class="chart {name}"><p>{title}</p><div class="bars">{columns}</div></div>'
         for name, title in _CHARTS.items()
     )
+    rewards, values = (", ".join(f"{x:g}" for x in row) for row in (REWARDS, VALUES))
     yield page.html(
         f'<figure class="sliders" data-search-exclude data-table="{escape(data)}">'
         f'<div class="controls">{controls}</div><div class="panels">{charts}</div>'
-        f"<figcaption>One episode, with rewards {REWARDS.astype(int).tolist()} and values "
-        f"{VALUES.tolist()}. Every bar was computed by tdref.</figcaption></figure>"
+        f"<figcaption>One episode, with rewards {rewards} and values {values}. "
+        "Every bar was computed by tdref.</figcaption></figure>"
     )

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 from pkgutil import resolve_name
 from typing import Any
@@ -22,6 +23,7 @@ from proofs import (
     given_latex,
     latex,
 )
+from proofs.theorem import Part
 
 _BY_ID = {each.id: each for each in THEOREMS}
 _IDS = re.compile(rf"\b({'|'.join(_BY_ID)})\b")
@@ -30,12 +32,14 @@ _VERDICTS = {
     "checked": "Checked on instances",
     "refuted": "Refuted",
 }
-_FOLDS: dict[str, Callable[[Derivation], bool]] = {
-    "none": lambda derivation: False,
-    "lemmas": lambda derivation: derivation.is_lemma,
-    "all": lambda derivation: True,
+_FOLDS = {
+    "none": (),
+    "lemmas": ("lemma",),
+    "proofs": ("lemma", "result"),
+    "all": ("lemma", "result", "definitions"),
 }
-_SHORT_START = 11  # Symbols in a left side that can stand beside its first line.
+_PHONE, _DESKTOP = 7, 17  # Symbols in a left side that can stand beside its first line.
+_MANY_DEFINITIONS = 8
 _SCREEN = 44  # Lines of code that can stay in view while a derivation scrolls.
 
 
@@ -43,11 +47,11 @@ def theorem(page: Page, id: str, *, code: str = "", fold: str = "none") -> Itera
     """A theorem beside the step functions that its proof runs, or a slip in a closed box.
 
     `code` names further functions of `tdref.maths` to show. `fold` closes the proofs of the
-    "lemmas", or "all".
+    "lemmas", all "proofs", or "all" of them and the definitions too.
     """
     shown = _BY_ID[id]
     if shown.corrected_by:
-        title = f"<summary>Slip {id}: {plain(shown.title)}</summary>"
+        title = f"<summary>Slip {id}. {plain(shown.title)}</summary>"
         yield from page.within(f'<details class="failure" id="{id}">{title}', _slip(page, shown))
         return
     further = (resolve_name(f"tdref.maths.{name}") for name in code.split(",") if name)
@@ -59,15 +63,23 @@ def theorem(page: Page, id: str, *, code: str = "", fold: str = "none") -> Itera
         _source(page, [*shown.steps, *further]),
     )
     ties = ", ".join(f"`{tie}`" for tie in shown.ties)
-    facts = [f"About {function_links(shown.about)}.", f"Tied to the code by {ties}."]
+    facts = [f"About {function_links(shown.about)}", f"Tied to the code by {ties}"]
     yield from page.within('<div class="ties">', facts)
 
 
+def definition(page: Page, name: str) -> Iterator[str]:
+    """A function that a module of `proofs.theorems` defines."""
+    equations = equations_of(resolve_name(f"proofs.theorems.{name}"))
+    yield from page.within(
+        '<div class="defined">', (page.html(_block(latex(e))) for e in equations)
+    )
+
+
 def slips(page: Page) -> Iterator[str]:
-    for shown in THEOREMS:
-        if shown.corrected_by:
-            yield f"## {_title(page, shown)}"
-            yield from page.within('<div class="slip">', _slip(page, shown))
+    wrong = (each for each in THEOREMS if each.corrected_by)
+    for shown in sorted(wrong, key=lambda each: int(each.id[1:])):
+        yield f"## Slip {_title(page, shown)}"
+        yield from page.within('<div class="slip">', _slip(page, shown))
 
 
 def verdicts(page: Page) -> Iterator[str]:
@@ -117,20 +129,32 @@ def _source(page: Page, functions: list[Callable[..., Any]]) -> Iterator[str]:
 
 
 def _working(page: Page, shown: Theorem, fold: str) -> str:
-    defined = [latex(equation) for f in shown.definitions for equation in equations_of(f)]
-    earlier = [tex for tex in defined if tex in page.defined]
-    new = [tex for tex in defined if tex not in page.defined]
+    """The parts in order, each after the definitions that it is the first to use."""
+    # A slip's box may never be opened, so what it defines does not count as seen.
+    seen = set(page.defined) if shown.corrected_by else page.defined
+    earlier = [tex for tex in _defined_by(shown) if tex in seen]
     html = _definitions("Definitions from above", earlier, is_open=False)
-    html += _definitions("Definitions", new, is_open=fold != "all" or len(new) < 10)
-    if not shown.corrected_by:  # A slip's box may never be opened.
-        page.defined.update(new)
-    for kind, run in groupby(shown.parts, type):
-        parts: list[Any] = list(run)
-        if kind is Derivation:
-            html += "".join(_derivation(part, not _FOLDS[fold](part)) for part in parts)
-        else:
-            html += _checks(parts) if kind is Check else "".join(map(_instance, parts))
+    for part in shown.parts:
+        new = [tex for tex in _defined_by(shown, part) if tex not in seen]
+        seen.update(new)
+        is_open = "definitions" not in _FOLDS[fold] and len(new) <= _MANY_DEFINITIONS
+        html += _definitions("Definitions", new, is_open=is_open)
+        if isinstance(part, Derivation):
+            html += _derivation(part, _kind(part) not in _FOLDS[fold])
+        elif not isinstance(part, Check):
+            html += _instance(part)
+    if checks := [part for part in shown.parts if isinstance(part, Check)]:
+        html += _checks(checks)
     return f'<div class="working">{html}</div>'
+
+
+def _defined_by(shown: Theorem, *parts: Part) -> list[str]:
+    functions = replace(shown, build=lambda: parts or shown.parts).definitions
+    return [latex(equation) for function in functions for equation in equations_of(function)]
+
+
+def _kind(derivation: Derivation) -> str:
+    return "lemma" if derivation.is_lemma else "result"
 
 
 def _block(tex: str) -> str:
@@ -157,7 +181,7 @@ def _derivation(derivation: Derivation, is_open: bool) -> str:
         f"{formula(latex(condition.assumption))}</span>"
         for condition in derivation.conditions
     )
-    kind = "lemma" if derivation.is_lemma else "result"
+    kind = _kind(derivation)
     label = _label(derivation.title, "Lemma" * derivation.is_lemma)
     chains = "".join(map(_chain, derivation.chains))
     if sum(len(chain.lines) for chain in derivation.chains) == 1:  # The line is the claim.
@@ -171,26 +195,30 @@ def _chain(chain: Chain) -> str:
         variable, value = latex(chain.case.left), latex(chain.case.right)
         relation = r" \to " if variable in value else " = "
         heading = f'<div class="case">{chain.heading}, {formula(variable + relation + value)}</div>'
+    start, equals = latex(chain.start), formula("{}={}")
+    if [latex(line.term) for line in chain.lines] == [start]:  # The code is the formula already.
+        start = equals = ""
     lines = "".join(
-        f'<div class="step">{formula("{}={}")}<div>{formula(latex(line.term))}'
+        f'<div class="step">{equals}<div>{formula(latex(line.term))}'
         f'<span class="reason">{plain(line.reason)}</span></div></div>'
         for line in chain.lines
     )
-    start = latex(chain.start)
-    stacked = " stacked" * (length(start) > _SHORT_START)
-    return f'{heading}<div class="chain{stacked}">{formula(start)}{lines}</div>'
+    size = "long" if length(start) > _DESKTOP else "medium" if length(start) > _PHONE else "short"
+    return f'{heading}<div class="chain {size}">{formula(start)}{lines}</div>'
 
 
 def _instance(instance: Example | Counterexample) -> str:
     kind = type(instance).__name__
     left, right = (formula(latex(side)) for side in instance.sides)
-    outcome = f"both sides are {left}"
+    outcome = f", both sides are {left}" * (right != formula(latex(instance.claim.right)))
+    claim = latex(instance.claim)
     if isinstance(instance, Counterexample):
-        outcome = f"the left side is {left} and the right side is {right}"
+        claim = rf"{latex(instance.claim.left)} \ne {latex(instance.claim.right)}"
+        outcome = f", the left side is {left} and the right side is {right}"
     given = ", ".join(map(formula, given_latex(instance.given)))
     return (
         f'<div class="part {kind.lower()}">{_label(instance.title, kind)}'
-        f"{_block(latex(instance.claim))}<p>With {given}, {outcome}.</p></div>"
+        f"{_block(claim)}<p>With {given}{outcome}.</p></div>"
     )
 
 

@@ -2,7 +2,7 @@
 () => {
   document.querySelectorAll("article details").forEach((details) => (details.open = true));
   const isBox = (element) =>
-    element.matches("article, .working, .source, td") ||
+    element.matches(".working, .source, td") ||
     getComputedStyle(element).overflowX !== "visible";
   const isClipped = (element) => {
     const own = element.getBoundingClientRect();

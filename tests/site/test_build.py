@@ -45,7 +45,7 @@ def test_a_chapter_has_a_page_with_every_line_of_its_theorems(site, chapter):
         theorem.verdict == "checked" for theorem in theorems
     )
     assert all(tie in html for each in theorems if not each.corrected_by for tie in each.ties)
-    assert re.search(r'id="worked-example".*class="[^"]*output', html, re.S)
+    assert re.search(r'id="worked-example".*class="language-text', html, re.S)
 
 
 def test_every_slip_fault_and_option_is_listed(site):
