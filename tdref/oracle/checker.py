@@ -29,7 +29,7 @@ def check(
     returns: str | Sequence[str | None] | None = None,
     layout: str = "T",
     array: str = "numpy",
-    dtype: str = "float32",
+    dtype: Any = "float32",
     device: Any = None,
     seed: int = 0,
     max_steps: int = MAX_STEPS,
@@ -62,7 +62,8 @@ def check(
     name = name_of(subject, caller.f_globals | dict(caller.f_locals))
     reference = describe(against)
     one_of("layout", layout, reference.layouts)
-    form = reference.form(layout, array, str(dtype), None if device is None else str(device))
+    dtype = getattr(dtype, "__name__", str(dtype).removeprefix("torch."))
+    form = reference.form(layout, array, dtype, None if device is None else str(device))
     fixed = checked_fixed(fixed, reference)
     bound = bind(subject, name, reference, fixed)
     scope = Scope(
