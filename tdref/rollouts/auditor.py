@@ -15,7 +15,7 @@ from tdref.oracle.report import Mismatch
 from tdref.rollouts import excerpts, hints, remarks
 from tdref.rollouts.inquiry import Survey
 from tdref.rollouts.layout import constant
-from tdref.rollouts.loading import FLAGS, Saved, gather
+from tdref.rollouts.loading import Saved, gather
 from tdref.rollouts.recording import read
 from tdref.rollouts.report import Audit, BadRow
 from tdref.rollouts.residuals import judge
@@ -74,8 +74,8 @@ def audit(
 
 
 def _report(subject: str, saved: Saved, verdict: Verdict, given: Mapping[str, float]) -> Audit:
-    if not verdict.passed and hints.shows_unflagged_ends(verdict):
-        raise ValueError(f"episodes end in it, but {saved.lacks(*FLAGS)}")
+    if not verdict.passed and (missing := hints.missing_flags(verdict)):
+        raise ValueError(f"some rows end an episode, but {saved.lacks(*missing)}")
     if not verdict.passed and (starts := hints.reads_as_starts(saved, verdict, given)):
         if "last_done" not in starts.recording.held:
             raise ValueError(hints.AMBIGUOUS_DONES)
@@ -110,7 +110,7 @@ def _report(subject: str, saved: Saved, verdict: Verdict, given: Mapping[str, fl
 
 
 def _survey(verdict: Verdict) -> Survey:
-    """Every row against the reference. A row that shows a stand-in is wrong by an unknown amount."""
+    """Every row against the reference. One that shows a stand-in is off by an unknown amount."""
     inquiry = verdict.inquiry
     if verdict.passed:
         return inquiry.survey(verdict.standard)
@@ -142,9 +142,8 @@ def _first_bad_row(verdict: Verdict, survey: Survey, has_scalars: bool) -> BadRo
     errors, allowed = found.errors[:, *at], found.allowed[:, *at]
     which = int(np.argmax(~(np.abs(errors) <= allowed)))
     name = list(recording.outputs)[which]
-    scale = standard.parameters.scale if name == "advantages" else 1
     got = float(recording.outputs[name][t, column])
-    expected = float(got - errors[which] / scale)
+    expected = float(got - errors[which])
     is_known = has_scalars and found.checked[*at] and np.isfinite(expected)
 
     shown = {"reward": "rewards", "value": "values", "next_value": "next_values"}
@@ -158,5 +157,5 @@ def _first_bad_row(verdict: Verdict, survey: Survey, has_scalars: bool) -> BadRo
     flags = {"terminated": "terminated", "truncated": "truncated"}
     shown |= flags if recording.held & flags.keys() else {"done": "terminated"}
     inputs = {k: window.rows[v][*at].item() for k, v in shown.items() if v in window.rows}
-    index, allowance = recording.layout.index(t, column), float(allowed[which] / scale)
+    index, allowance = recording.layout.index(t, column), float(allowed[which])
     return BadRow(name, index, got, expected if is_known else None, allowance, inputs)

@@ -9,7 +9,7 @@ from tdref.oracle.examination import Theory
 from tdref.rollouts.excerpts import Excerpt
 from tdref.rollouts.residuals import Parameters, errors, judge
 
-_BOUNDS = {"gamma": (0, 1), "lam": (0, 1), "scale": (1e-30, np.inf), "shift": (-np.inf, np.inf)}
+_BOUNDS = {"gamma": (0, 1), "lam": (0, 1), "gain": (1e-30, np.inf), "offset": (-np.inf, np.inf)}
 _NUDGE, _RIDGE, _MOST_ROUNDS = 1e-5, 1e-6, 25
 _VAGUE = 0.05  # A γ or λ that could be off by this much is not reported.
 
@@ -38,7 +38,7 @@ class Fit:
         return parameters
 
     def tidy(self, parameters: Parameters) -> Parameters:
-        """γ and λ with the fewest decimals that the rows allow, as someone would have typed them."""
+        """γ and λ with the fewest decimals that the rows allow, as they were probably typed."""
         fit, wrong = self, self._wrong(parameters)
         for name in ("gamma", "lam"):
             if (error := fit.uncertainty(parameters).get(name)) is not None:
@@ -68,26 +68,34 @@ class Fit:
             # Rounding in the inputs looks like information, and more rows do not average it out.
             if name in ("gamma", "lam") and noise < _VAGUE * np.sqrt(np.mean(own**2)):
                 found[name] = float(noise / np.linalg.norm(own))
+        if "gamma" in self.free and "lam" in self.free and self._is_product(parameters, found):
+            return {}
         return found
+
+    def _is_product(self, parameters: Parameters, found: dict[str, float]) -> bool:
+        """Whether only γλ matters, as with a critic of zero. At γλ = 0 no slope shows that."""
+        other = parameters._replace(gamma=0.5, lam=0.0)
+        is_zero = parameters.gamma < _VAGUE and self._wrong(other) <= self._wrong(parameters)
+        return is_zero or "gamma" not in found
 
     def _wrong(self, parameters: Parameters) -> int:
         return int(judge(self.excerpt, self.theory, parameters, self.epsilon).wrong.sum())
 
     def _unit(self, name: str) -> float:
-        return 1.0 if name in ("gamma", "lam") else self.excerpt.recording.scale
+        return 1 / self.excerpt.recording.scale if name == "gain" else 1.0
 
     def _linearised(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
         """Each usable row's slopes and residual, in allowances."""
         base = judge(self.excerpt, self.theory, parameters, self.epsilon)
-        usable = base.checked & np.isfinite(base.errors)
-        slopes = []
+        changes = []
         for name in self.free:
             value = getattr(parameters, name)
             nudge = -_NUDGE if value > 0.5 else _NUDGE
             nudged = parameters._replace(**{name: value + nudge * self._unit(name)})
-            slopes.append((errors(self.excerpt, self.theory, nudged) - base.errors)[usable] / nudge)
-        allowed = base.allowed[usable]
-        return np.transpose(slopes) / allowed[:, None], base.errors[usable] / allowed
+            changes.append((errors(self.excerpt, self.theory, nudged) - base.errors) / nudge)
+        slopes = np.stack(changes, -1) / base.allowed[..., None]
+        usable = base.checked & np.isfinite(slopes).all(-1)
+        return slopes[usable], (base.errors / base.allowed)[usable]
 
     def _stepped(self, at: Parameters, slopes: np.ndarray, residuals: np.ndarray) -> Parameters:
         values = np.array([getattr(at, name) for name in self.free])
@@ -102,8 +110,9 @@ class Fit:
 
 
 def _least_squares(slopes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """The step that cancels the residuals, for each problem of a stack. It is 0 where it is free."""
+    """For each problem of a stack, the shortest step that cancels its residuals."""
     left, strengths, right = np.linalg.svd(slopes, full_matrices=False)
+    strengths = strengths * (strengths > 1e-9 * strengths[..., :1])  # The rest is float64 noise.
     along = np.einsum("...ij,...i->...j", left, residuals) * strengths / (strengths**2 + _RIDGE)
     return -np.einsum("...jk,...j->...k", right, along)
 

@@ -6,22 +6,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from tdref.oracle.plan import next_rows
 from tdref.oracle.wording import number
 from tdref.rollouts.inquiry import Inquiry
-from tdref.rollouts.loading import FLAGS, NAMES, Saved, mapping_of
+from tdref.rollouts.loading import FLAGS, Saved, mapping_of
 from tdref.rollouts.recording import Recording, read
 from tdref.rollouts.verdict import Verdict, decide
 
 AMBIGUOUS_DONES = (
     "`dones` seems to mark the first row of an episode, as in CleanRL, and the rollout is right if "
     f"so: pass {mapping_of('episode_starts', 'dones')}. If it marks the last row, as tdref's "
-    "`dones` does, then the code reads it one row late."
+    "`dones` does, then the code reads it one row late (done-flag-off-by-one)."
 )
 _RENAMINGS = {
     "if its `dones` marks the first row of an episode, as in CleanRL: pass "
     + mapping_of("episode_starts", "dones"): {"dones": "episode_starts"},
     "if its `episode_starts` marks the last row of an episode: pass "
     + mapping_of("dones", "episode_starts"): {"episode_starts": "dones"},
+    "if its `dones` is 1 where the episode goes on: pass " + mapping_of("continues", "dones"): {
+        "dones": "continues"
+    },
+    "if its `mask` is 0 where an episode ends: pass " + mapping_of("continues", "mask"): {
+        "mask": "continues"
+    },
     "with `terminated` and `truncated` swapped": {
         "terminated": "truncated",
         "truncated": "terminated",
@@ -35,7 +42,7 @@ def hints(saved: Saved, verdict: Verdict, given: Mapping[str, float]) -> Iterato
     if len(verdict.found) > 1:
         options = " or ".join(" + ".join(each.theory.names) for each in verdict.found[:4])
         yield f"It behaves as {options}: this rollout cannot tell which."
-    if "truncation-as-termination" in verdict.faults and "next_values" not in recording.held:
+    if "truncation-as-termination" in verdict.faults and "rewards" in recording.held:
         mapping = mapping_of("bootstrapped_rewards", "rewards")
         yield f"If the rewards already hold the bootstrap, as in Stable-Baselines3, pass {mapping}."
     if inquiry.passes:  # Only unverifiable rows are wrong, and any reading would excuse those.
@@ -57,12 +64,14 @@ def hints(saved: Saved, verdict: Verdict, given: Mapping[str, float]) -> Iterato
         if better:
             return
     if not verdict.found:
-        yield from saved.lookalikes(*NAMES[3:-3])
+        yield from saved.lookalikes("truncated", "next_values", "bootstrapped_rewards", "mask")
+        if recording.held & {*FLAGS} == {"terminated"}:
+            yield "If time limits also end episodes, save `truncated`."
 
 
 def _fitted(verdict: Verdict) -> dict[str, str]:
     parameters, inquiry = verdict.standard.parameters, verdict.inquiry
-    numbers = {name: number(value) for name, value in parameters._asdict().items()}
+    numbers = {name: number(round(value, 6)) for name, value in parameters._asdict().items()}
     free = [f"{name} = {numbers[name]}" for name in ("gamma", "lam") if name in inquiry.free]
     return numbers | {"free": " and ".join(free)}
 
@@ -88,7 +97,7 @@ def _rereadings(
 
 def _renamed(saved: Saved, recording: Recording) -> Iterator[tuple[str, Recording]]:
     for condition, new_names in _RENAMINGS.items():
-        if recording.held & {*FLAGS} == new_names.keys():
+        if recording.held & {*FLAGS, "mask"} == new_names.keys():
             yield condition, read(saved.renamed(**new_names), recording.layout.time_axis)
 
 
@@ -107,7 +116,7 @@ def _other_outputs(recording: Recording) -> Iterator[tuple[str, Recording]]:
         for wrong, right in (("returns", "advantages"), ("advantages", "returns")):
             normalized = recording.normalized and right == "advantages"
             alone = replace(recording, outputs={right: outputs[right]}, normalized=normalized)
-            yield f"without `{wrong}`, which alone is at fault", alone
+            yield f"without `{wrong}`", alone
     elif "values" in recording.held and not recording.normalized:
         ((name, array),) = outputs.items()
         other = "returns" if name == "advantages" else "advantages"
@@ -117,8 +126,8 @@ def _other_outputs(recording: Recording) -> Iterator[tuple[str, Recording]]:
         yield "with the sign of its advantages flipped: δ is target − estimate", flipped
     if "advantages" in outputs and not recording.normalized:
         condition = (
-            "with its advantages multiplied by {scale} and shifted by {shift}. If they were "
-            "normalised with other data, name them `normalized_advantages`"
+            "as `normalized_advantages`: its advantages are {gain} times the right ones, plus "
+            "{offset}. Name them so if they were normalised together with other data"
         )
         yield condition, replace(recording, normalized=True)
 
@@ -133,6 +142,8 @@ def reads_as_starts(saved: Saved, verdict: Verdict, given: Mapping[str, float]) 
     if recording.held & {*FLAGS} != {"dones"} or "values" not in recording.held:
         return None
     values, flagged = recording.rows["values"], recording.ends[1:-1]
+    if (recording.rows["next_values"][1:-1] != values[2:])[flagged].any():
+        return None  # Final observations show that episodes do end at these rows.
     before, at, after = (rows[flagged] for rows in (values[:-2], values[1:-1], values[2:]))
     votes = np.sign(np.abs(at - before) - np.abs(after - at))
     completed = "last_done" in recording.held or saved.lookalikes("last_done")
@@ -143,11 +154,16 @@ def reads_as_starts(saved: Saved, verdict: Verdict, given: Mapping[str, float]) 
     return inquiry if inquiry.passes else None
 
 
-def shows_unflagged_ends(verdict: Verdict) -> bool:
-    """Whether a rollout without flags is right if its wrong rows are terminations."""
+def missing_flags(verdict: Verdict) -> tuple[str, ...]:
+    """The flags that a rollout lacks, if its wrong rows are just what such ends would give."""
     inquiry, recording = verdict.inquiry, verdict.inquiry.recording
-    if verdict.found or not recording.held.isdisjoint((*FLAGS, "mask")):
-        return False
-    wrong = inquiry.survey(inquiry.baseline).wrong
-    flagged = replace(recording, rows=recording.rows | {"terminated": wrong})
-    return wrong.mean() < 0.5 and inquiry.reread(flagged).passes
+    flags = recording.held & {*FLAGS, "mask"}
+    if verdict.found or flags - {"terminated"}:
+        return ()
+    wrong, rows = inquiry.survey(inquiry.baseline).wrong, recording.rows
+    resets = wrong & (rows["next_values"] != next_rows(rows["values"], 0))
+    for flag, ends in (("truncated", resets), ("terminated", wrong))[: 2 - len(flags)]:
+        flagged = replace(recording, rows=rows | {flag: ends})
+        if 0 < ends.mean() < 0.5 and inquiry.reread(flagged).passes:
+            return ("truncated",) if flags else FLAGS
+    return ()

@@ -2,20 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import combinations, product
+from itertools import combinations, compress, product
 from typing import NamedTuple
 
 import numpy as np
 
+from tdref.oracle import naming
 from tdref.oracle.examination import Theory
+from tdref.oracle.plan import Departure
 from tdref.oracle.variants import VARIANTS
 from tdref.rollouts import excerpts
 from tdref.rollouts.fitting import Fit
 from tdref.rollouts.recording import Recording
-from tdref.rollouts.residuals import Parameters, Residuals, judge
+from tdref.rollouts.residuals import Parameters, Residuals, errors, judge
 
+_DECAY = "decay-missing-gamma"
 # These change every row, so they need a γ and λ of their own.
-_FORMULAS = ("decay-missing-gamma", "first-hop-missing-lambda")
+_FORMULAS = (_DECAY, "first-hop-missing-lambda")
 _CHANCE = 1e-2  # A theory that fits no better than one guess in so many is not believed.
 
 
@@ -32,10 +35,9 @@ class Survey(NamedTuple):
     checked: np.ndarray
 
 
-def theories(names: Iterable[str]) -> Iterator[Theory]:
-    """Every way to write these variants together."""
-    ordered = tuple(sorted(names, key=list(VARIANTS).index))
-    return (Theory(ordered, forms) for forms in product(*(VARIANTS[n].forms for n in ordered)))
+def without_yielding(found: list[Explanation]) -> list[Explanation]:
+    best = naming.without_yielding([each.theory for each in found])
+    return [each for each in found if each.theory in best]
 
 
 class Inquiry:
@@ -51,7 +53,9 @@ class Inquiry:
         self.recording, self.declared, self.epsilon = recording, tuple(declared), epsilon
         self.given = recording.scalars | dict(given)
         self.free = [name for name in ("gamma", "lam") if name not in self.given]
-        self.free += ["scale", "shift"] * recording.normalized
+        self.free += ["gain", "offset"] * recording.normalized
+        gain = 1 / recording.scale if recording.normalized else 1.0
+        self._start = Parameters(gain=gain)._replace(**self.given)
         self._places = excerpts.telling_places(recording)
         self.window = excerpts.window(recording, self._places)
         self._surveyed: tuple[Explanation, Survey] | None = None
@@ -59,6 +63,25 @@ class Inquiry:
 
     def reread(self, recording: Recording) -> "Inquiry":
         return Inquiry(recording, self.given, self.declared, self.epsilon)
+
+    def theories(self, *further: str) -> Iterator[Theory]:
+        """Every way to write the declared variants together with these."""
+        forms = self._declared_forms | {name: VARIANTS[name].forms for name in further}
+        names = tuple(name for name in VARIANTS if name in forms)
+        return (Theory(names, chosen) for chosen in product(*(forms[name] for name in names)))
+
+    @cached_property
+    def _declared_forms(self) -> dict[str, Sequence[Departure]]:
+        """A run must show what it declares, so forms that change nothing here do not count."""
+        start = self._start._replace(gamma=0.5, lam=0.5)
+        size = start.gain * self.recording.scale
+        found: dict[str, Sequence[Departure]] = {}
+        for name in self.declared:
+            plain, forms = errors(self.window, Theory(), start), VARIANTS[name].forms
+            changed = (errors(self.window, Theory((name,), (form,)), start) for form in forms)
+            shows = [(np.abs(each - plain) > 1e-9 * size).any() for each in changed]
+            found[name] = list(compress(forms, shows)) or forms[:1]
+        return found
 
     def screen(self, explanation: Explanation) -> Residuals:
         return judge(self.window, *explanation, self.epsilon)
@@ -102,17 +125,15 @@ class Inquiry:
     def fitted(self, theory: Theory) -> Explanation:
         """The theory with the parameters that most rows agree on."""
         fit = self.fit(theory)
-        start = Parameters(scale=self.recording.scale if self.recording.normalized else 1.0)
-        start = start._replace(**self.given)
-        parameters = fit.solve(start, robust=False)
+        parameters = fit.solve(self._start, robust=False)
         if self.free and self.screen(Explanation(theory, parameters)).wrong.any():
-            parameters = fit.solve(start, robust=True)
+            parameters = fit.solve(self._start, robust=True)
         return Explanation(theory, fit.tidy(parameters))
 
     @cached_property
     def baseline(self) -> Explanation:
         """The reference, in the form of the declared variants that the rows are nearest to."""
-        forms = list(theories(self.declared))
+        forms = list(self.theories())
         best = self.fitted(forms[0])
         for _ in range(8):
             if len(forms) > 1:
@@ -130,14 +151,22 @@ class Inquiry:
     def explanations(self, most: int = 2) -> list[Explanation]:
         """The theories with the fewest further variants that explain every row."""
         others = [name for name in self.recording.variants if name not in self.declared]
-        singles = [theory for name in others for theory in theories((*self.declared, name))]
+        singles = [theory for name in others for theory in self.theories(name)]
         # Few rows can agree on a wrong γ and λ, so there each theory gets to choose its own.
         few = self.window.counted.sum() < 100
         found = self._matching(singles, refit=few)
         if not found and most > 1:
-            found = self._matching(singles, refit=True) if self.free and not few else []
+            found = [] if few or self._is_settled() else self._matching(singles, refit=True)
             found = found or self._matching(self._pairs(singles), refit=False)
-        return found
+        return without_yielding(found)
+
+    def _is_settled(self) -> bool:
+        """Whether so many rows agree on the parameters that no theory could choose others."""
+        theory, parameters = self.baseline
+        agreed = self.screen(self.baseline).wrong.sum() < self.window.counted.sum() / 4
+        return not self.free or (
+            agreed and [*self.fit(theory).uncertainty(parameters)] == self.free
+        )
 
     def _with_shared(self, theory: Theory) -> Explanation:
         """The theory with the parameters of its ordinary rows."""
@@ -145,7 +174,7 @@ class Inquiry:
         if not formulas:
             return self.baseline._replace(theory=theory)
         if formulas not in self._shared:
-            plainest = next(theories((*self.declared, *formulas)))
+            plainest = next(self.theories(*formulas))
             self._shared[formulas] = self.fitted(plainest).parameters
         return Explanation(theory, self._shared[formulas])
 
@@ -157,7 +186,7 @@ class Inquiry:
             explanation = self._with_shared(theory)
             if refit and self.free and self.screen(explanation).wrong.any():
                 fit = self.fit(theory)
-                explanation = Explanation(theory, fit.solve(explanation.parameters, robust=False))
+                explanation = Explanation(theory, fit.solve(self._start, robust=False))
                 if not self.screen(explanation).wrong.any():
                     explanation = Explanation(theory, fit.tidy(explanation.parameters))
             if self.holds(explanation) and self._is_believable(explanation):
@@ -166,14 +195,16 @@ class Inquiry:
 
     def _is_believable(self, explanation: Explanation) -> bool:
         """Whether it predicts the wrong rows too closely, and too many rows, for luck."""
-        own, base = self.screen(explanation), self.screen(explanation._replace(theory=self._base))
-        mended = base.wrong & own.checked
-        odds = np.fmin(own.allowed / np.abs(base.errors), 1).min(0)[mended]
+        theory, parameters = explanation
+        if "lam" in self.free and _DECAY in set(theory.names) - set(self.declared):
+            # Without its γ, a decay is just another λ, unless that λ would be above 1.
+            error = self.fit(theory).uncertainty(parameters).get("lam", np.inf)
+            if not parameters.lam - parameters.gamma > 4 * error + 4 * self.epsilon:
+                return False
+        own = self.screen(explanation)
+        base = self.screen(Explanation(self.baseline.theory, parameters))
+        odds = np.fmin(own.allowed / np.abs(base.errors), 1).min(0)[base.wrong & own.checked]
         return own.checked.sum() > len(self.free) and odds.prod() < _CHANCE
-
-    @property
-    def _base(self) -> Theory:
-        return self.baseline.theory
 
     def _pairs(self, singles: list[Theory]) -> Iterator[Theory]:
         """Pairs of forms that between them touch every wrong row, and that spoil no right one."""

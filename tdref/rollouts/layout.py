@@ -36,10 +36,14 @@ def constant(name: str, value: Any) -> Any:
     return float(str(entry)) if array.dtype.kind == "f" else entry.item()
 
 
-def precision(value: Any, array: np.ndarray) -> float:
+def stated_precision(value: Any) -> float:
+    """The epsilon of an array's dtype, and float32's at best."""
+    name = arrays.float_name(value) if hasattr(value, "dtype") else None
+    return max(EPSILON.get(name or "", 0), FINEST)
+
+
+def evident_precision(array: np.ndarray) -> float:
     """The epsilon of the format that an array was computed in, even if it was widened since."""
-    if hasattr(value, "dtype") and (name := arrays.float_name(value)) in ("float16", "bfloat16"):
-        return EPSILON[name]
     distinct = np.unique(sample(array)).astype(np.float64)
     for name in ("bfloat16", "float16"):
         if (Form(array="torch", dtype=name).representable(distinct) == distinct).all():

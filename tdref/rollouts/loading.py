@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from tdref.extras import require
+from tdref.oracle.form import one_of
 from tdref.oracle.subject import SYNONYMS
 
 MAX_BYTES = 2**31
 OUTPUTS = ("advantages", "normalized_advantages", "returns")
-FLAGS = ("terminated", "truncated", "dones", "episode_starts", "discounts")
+FLAGS = ("terminated", "truncated", "dones", "episode_starts", "continues", "discounts")
 INPUTS = ("rewards", "bootstrapped_rewards", "td_errors", "values", "values_with_last")
 NAMES = (
     *OUTPUTS, *INPUTS, "next_values", "last_value", *FLAGS, "last_done", "mask",
@@ -61,15 +63,14 @@ def mapping_of(name: str, key: str) -> str:
 def gather(source: Any, arrays: Mapping[str, Any], names: Mapping[str, str]) -> Saved:
     """The arrays of `source` and of `arrays`. `names` gives the key for each name that differs."""
     for name, key in names.items():
-        if name not in NAMES:
-            advice = f"write {mapping_of(key, name)}" if key in NAMES else "those are"
-            listed = "" if key in NAMES else f" {', '.join(NAMES)}"
-            raise ValueError(f"names maps {name!r}, which is none of tdref's; {advice}{listed}")
+        if name not in NAMES and key in NAMES:
+            raise ValueError(f"names takes tdref's name first: write {mapping_of(key, name)}")
+        one_of("a name in names", name, NAMES)
     keys = {name: name for name in NAMES if name not in names.values()} | dict(names)
     if isinstance(source, str | os.PathLike):
         entries = _read_file(Path(source), keys.values())
     elif source is None or isinstance(source, Mapping):
-        entries = dict(_flattened(source or {}, keys.values()))
+        entries = {} if source is None else dict(_flattened(source, keys.values()))
     else:
         raise TypeError(
             f"the rollout is a {type(source).__name__}; expected a path, a mapping, "
@@ -86,9 +87,9 @@ def gather(source: Any, arrays: Mapping[str, Any], names: Mapping[str, str]) -> 
 
 def _flattened(entries: Any, wanted: Collection[str], prefix: str = "") -> Iterator[Any]:
     """Each key, with its value if that is wanted. A nested key is written "next.reward"."""
-    for key in entries:
+    for key in entries.keys():  # noqa: SIM118, since a TensorDict iterates over its rows.
         path = f"{prefix}{key}"
-        if isinstance(entries, dict) and isinstance(entries[key], dict):
+        if not isinstance(entries, NpzFile) and isinstance(entries[key], Mapping):
             yield from _flattened(entries[key], wanted, f"{path}.")
         else:
             yield path, entries[key] if path in wanted else None

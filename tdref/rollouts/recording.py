@@ -10,10 +10,18 @@ from tdref.maths.arrays import as_flags
 from tdref.oracle.families.base import Reference
 from tdref.oracle.plan import Departure, next_rows
 from tdref.oracle.references import REFERENCES
-from tdref.rollouts.layout import FINEST, Layout, constant, numbers, precision, sample
-from tdref.rollouts.loading import FLAGS, OUTPUTS, Saved
+from tdref.rollouts.layout import (
+    Layout,
+    constant,
+    evident_precision,
+    numbers,
+    sample,
+    stated_precision,
+)
+from tdref.rollouts.loading import FLAGS, INPUTS, OUTPUTS, Saved
 
 _CRITIC = ("values", "values_with_last", "next_values")
+_LAST_END = {*FLAGS, "last_done"} - {"truncated", "episode_starts"}  # What flags the last row.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +78,7 @@ class Recording:
     @property
     def shows_last_end(self) -> bool:
         """Whether it says if the last row ended an episode."""
-        return not self.held.isdisjoint(("terminated", "dones", "discounts", "last_done"))
+        return not self.held.isdisjoint(_LAST_END)
 
     @cached_property
     def episode_lengths(self) -> tuple[np.ndarray, int]:
@@ -103,14 +111,16 @@ def read(saved: Saved, time_axis: Any) -> Recording:
     is_tokens = "mask" in held and held.keys().isdisjoint((*FLAGS, "next_values", "last_value"))
     is_tokens = is_tokens and "td_errors" not in held
     kept = held["mask"] if "mask" in held else np.ones(held[lead].shape, bool)
-    for name in held.keys() & {"rewards", "bootstrapped_rewards", "td_errors", "values"}:
+    if not kept.any():
+        raise ValueError("mask keeps no row; expected it to be true for the rows that count")
+    for name in held.keys() & INPUTS:
         held[name] = _finite(name, held[name], kept, layout)
     outputs = {name.rpartition("_")[2]: held[name] for name in OUTPUTS if name in held}
-    raw = [name for name in (*OUTPUTS, "rewards", "bootstrapped_rewards", "td_errors", "values")]
     normalized = "normalized_advantages" in held or (
         "advantages" in held and _looks_normalized(held["advantages"][kept])
     )
-    scale = max(_scale(held[name][kept]) for name in raw[2 * normalized :] if name in held) or 1.0
+    unscaled = held.keys() & {*INPUTS, *(["returns"] if normalized else OUTPUTS)}
+    scale = max(_scale(held[name][kept]) for name in unscaled) or 1.0
 
     rows, unknown = _arguments(held, scale)
     if is_tokens:
@@ -119,16 +129,6 @@ def read(saved: Saved, time_axis: Any) -> Recording:
     elif "td_errors" in held and "returns" in outputs:
         outputs = {"advantages": outputs.get("advantages", outputs["returns"] - held["values"])}
 
-    epsilons = {
-        name: precision(given[name], plain[name])
-        for name in (*OUTPUTS, *_CRITIC, "td_errors")
-        if name in given
-    }
-    finest = max(epsilon for name, epsilon in epsilons.items() if name in OUTPUTS)
-    for name in given.keys() & {"rewards", "bootstrapped_rewards", "discounts"}:
-        epsilons[name] = precision(
-            given[name], plain[name][:0] if plain[name].ndim else plain[name]
-        )
     return Recording(
         REFERENCES["token_gae" if is_tokens else "gae"],
         layout,
@@ -139,9 +139,20 @@ def read(saved: Saved, time_axis: Any) -> Recording:
         kept,
         _scalars(held),
         normalized,
-        tuple(sorted({finest, max(FINEST, *epsilons.values())})),
+        _epsilons(given, plain),
         scale,
     )
+
+
+def _epsilons(given: dict[str, Any], plain: dict[str, np.ndarray]) -> tuple[float, ...]:
+    """The outputs' precision, then that of the inputs, if that is coarser."""
+    epsilons = {
+        name: stated_precision(given[name]) for name in given.keys() - {*FLAGS[:-1], "mask"}
+    }
+    for name in given.keys() & {*OUTPUTS, *_CRITIC, "td_errors"}:
+        epsilons[name] = max(epsilons[name], evident_precision(plain[name]))
+    finest = max(epsilon for name, epsilon in epsilons.items() if name in OUTPUTS)
+    return tuple(sorted({finest, max(epsilons.values())}))
 
 
 def _needed(saved: Saved) -> dict[str, Any]:
@@ -151,7 +162,7 @@ def _needed(saved: Saved) -> dict[str, Any]:
     if held.isdisjoint(OUTPUTS):
         raise saved.lacks("advantages", "returns")
     if held.isdisjoint((*FLAGS, "mask")) and saved.lookalikes(*FLAGS, "mask"):
-        raise saved.lacks("dones", *FLAGS[:2], *FLAGS[3:], "mask")
+        raise saved.lacks(*FLAGS, "mask")
     if "advantages" in held:
         held -= {"normalized_advantages"}
     wants_critic = not held.isdisjoint(OUTPUTS[:2]) or saved.lookalikes("values")
@@ -177,6 +188,8 @@ def _by_time(plain: dict[str, np.ndarray], layout: Layout) -> dict[str, np.ndarr
     for name, array in plain.items():
         if name in ("last_value", "last_done"):
             held[name] = layout.row(name, array)
+        elif name == "dones" and "episode_starts" in plain and array.size < plain[layout.lead].size:
+            held["last_done"] = layout.row(name, array)  # As Stable-Baselines3 calls it.
         elif name == "values_with_last" or (name == "values" and layout.has_extra_row(array)):
             values = layout.rows(name, array, extra=True)
             held |= {"values": values[:-1], "last_value": values[-1]}
@@ -206,6 +219,8 @@ def _flags(held: dict[str, np.ndarray], never: np.ndarray) -> dict[str, np.ndarr
         ends = terminated | truncated
     elif "dones" in held:
         ends = held["dones"]
+    elif "continues" in held:
+        ends = ~held["continues"]
     elif "episode_starts" in held:
         ends = next_rows(held["episode_starts"], held.get("last_done", False))
     else:
@@ -241,7 +256,7 @@ def _arguments(held: dict[str, np.ndarray], scale: float) -> tuple[dict[str, Any
     if "next_values" in held:
         shown = np.isfinite(held["next_values"])
         next_values, unknown = np.where(shown, held["next_values"], next_values), unknown & ~shown
-    if held.keys().isdisjoint(("terminated", "dones", "discounts", "last_done")):
+    if held.keys().isdisjoint(_LAST_END):
         unknown[-1] |= "episode_starts" in held
     return rows | {"values": values, "next_values": next_values}, unknown
 
@@ -258,14 +273,13 @@ def _scalars(held: dict[str, np.ndarray]) -> dict[str, float]:
 
 
 def _looks_normalized(advantages: np.ndarray) -> bool:
-    """Whether the mean is 0 or the deviation 1, more closely than chance would have it."""
+    """Whether the mean is 0 or the deviation 1, or both are nearly so."""
     count = advantages.size
     if count < 4 or not (deviation := advantages.std(dtype=np.float64)) > 0:
         return False
-    slack = max(precision(None, advantages), 2e-4)
-    deviations = deviation * np.array([1, np.sqrt(count / (count - 1))])
-    centred = abs(advantages.mean(dtype=np.float64)) < slack * deviation
-    return bool(centred or (abs(deviations - 1) < slack).any())
+    off_centre = abs(advantages.mean(dtype=np.float64)) / deviation
+    off_one = abs(deviation * np.array([1, np.sqrt(count / (count - 1))]) - 1).min()
+    return bool(min(off_centre, off_one) < 2e-4 or max(off_centre, off_one) < 2e-2)
 
 
 def _scale(entries: np.ndarray) -> float:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tdref.oracle.wording import number
-from tdref.rollouts.inquiry import Explanation, theories
+from tdref.rollouts.inquiry import Explanation
 from tdref.rollouts.layout import FINEST
 from tdref.rollouts.loading import FLAGS
 from tdref.rollouts.recording import Recording
@@ -48,9 +48,10 @@ def notes(verdict: Verdict, scalars: Mapping[str, float]) -> Iterator[str]:
         yield recording.assumption
     if verdict.passed or verdict.found or scalars.keys() - inquiry.given.keys():
         yield from _on_recovery(verdict, scalars)
-    if recording.normalized and (verdict.passed or verdict.found):
-        _, _, scale, shift = verdict.standard.parameters
-        yield f"The advantages are normalised, by {number(shift, 4)} and {number(scale, 4)}."
+    *_, gain, offset = verdict.standard.parameters
+    if (verdict.passed or verdict.found) and abs(gain - 1) + abs(offset) > 1e-3:
+        mean, deviation = number(-offset / gain, 4), number(1 / gain, 4)
+        yield f"The advantages are normalised, from mean {mean} and deviation {deviation}."
     if inquiry.epsilon > FINEST:
         screened = inquiry.screen(verdict.standard)
         allowed = np.median(screened.allowed[:, inquiry.window.counted])
@@ -128,7 +129,7 @@ def invisible_faults(verdict: Verdict) -> list[str]:
     def shows(name: str) -> bool:
         if name == "decay-missing-gamma" and "lam" in inquiry.free:
             return False
-        forms = theories((*inquiry.declared, name))
+        forms = inquiry.theories(name)
         return any(inquiry.screen(standard._replace(theory=form)).wrong.any() for form in forms)
 
     names = [name for name in inquiry.recording.variants if name not in inquiry.declared]

@@ -1,8 +1,9 @@
 """What an audit found."""
 
+import json
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from tdref.rollouts.recording import Recording
 _MOST_LISTED = 100
 
 
-class BadRow(NamedTuple):
+@dataclass(frozen=True)
+class BadRow:
     """The earliest wrong row.
 
     Attributes:
@@ -87,14 +89,15 @@ class Audit:
         """Draw where the error lies, as .png, .svg or .pdf. Needs the `plot` extra."""
         from tdref.rollouts import plot
 
-        plot.write(self._title(), self._recording, self._survey, path)
+        title = ": ".join(filter(None, [self._title(), " and ".join(self.faults)]))
+        plot.write(title, self._recording, self._survey, path)
 
     def as_json(self) -> dict[str, Any]:
         """The report as plain data. It lists the first hundred wrong and unverifiable rows."""
         plain = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         if (row := self.first_bad_row) is not None:
             finite = row.got if np.isfinite(row.got) else None  # JSON has no NaN.
-            plain["first_bad_row"] = row._asdict() | {"index": list(row.index), "got": finite}
+            plain["first_bad_row"] = vars(row) | {"index": list(row.index), "got": finite}
         for name in ("wrong", "unverifiable"):
             rows = getattr(self, name)
             first = np.unravel_index(np.flatnonzero(rows)[:_MOST_LISTED], rows.shape)
@@ -116,8 +119,9 @@ class Audit:
         causes = [f"{fault}: {VARIANTS[fault].cause}." for fault in self.faults]
         advice = [f"Fix: {VARIANTS[fault].fix}." for fault in self.faults]
         if self.faults:
-            variant = " ".join([*self.declared, *self.faults])
-            advice.append(f"If this is intended, declare the variant: {variant}")
+            names = [*self.declared, *self.faults]
+            variant = json.dumps(names if len(names) > 1 else names[0])
+            advice.append(f"If this is intended, pass variant={variant}.")
         unnamed = ["It differs in a way that has no name in the catalogue."]
         paragraphs = [
             [wrap(self._title())],
@@ -161,13 +165,17 @@ class Audit:
         rows = self._recording.kept & ~self._survey.checked
         if not rows.any():
             return []
-        held = self._recording.held
-        lacking = ["next_values"] if rows[:-1].any() or "last_value" in held else ["last_value"]
+        held, lacking = self._recording.held, []
+        if (rows & self._recording.ends).any():
+            lacking.append("next_values")
+        elif held.isdisjoint(("next_values", "last_value")):
+            lacking.append("last_value")
         if "episode_starts" in held and not self._recording.shows_last_end:
-            lacking = ["last_done", *lacking * (rows[:-1].any() or "last_value" not in held)]
+            lacking.append("last_done")
+        advice = f" Save {' and '.join(f'`{name}`' for name in lacking)} too." * bool(lacking)
         return [
             f"Unverifiable: {rows.sum():,} of {self.steps:,} rows{self._kinds(rows)}, whose "
-            f"bootstrap is not known. That takes {' and '.join(f'`{name}`' for name in lacking)}."
+            f"bootstrap is not known.{advice}"
         ]
 
     def _evidence(self) -> list[str]:

@@ -22,12 +22,15 @@ _SMALLEST_NORMAL_HALF = 2.0**-14
 
 
 class Parameters(NamedTuple):
-    """The true advantages are `scale` times the saved ones, plus `shift`."""
+    """Normalised advantages are `gain` times the true ones, plus `offset`."""
 
     gamma: float = 0.9
     lam: float = 0.8
-    scale: float = 1.0
-    shift: float = 0.0
+    gain: float = 1.0
+    offset: float = 0.0
+
+    def normalization(self, output: str) -> tuple[float, float]:
+        return (self.gain, self.offset) if output == "advantages" else (1.0, 0.0)
 
 
 class Residuals(NamedTuple):
@@ -53,31 +56,27 @@ def judge(excerpt: Excerpt, theory: Theory, parameters: Parameters, epsilon: flo
         nudge = 1e3 * recording.scale
         rows = excerpt.rows | {"next_values": excerpt.rows["next_values"] + nudge * excerpt.unknown}
         moved = errors(excerpt._replace(rows=rows), theory, parameters) - residuals
-        checked = checked & ~(np.abs(moved) > 1e-9 * nudge).any(0)
+        checked = checked & ~(np.abs(moved) > 1e-6 * nudge * parameters.gain).any(0)
     if not recording.is_tokens and "mask" in recording.held:
         kept = recording.kept[excerpt.times, excerpt.columns]
         checked = checked & (next_rows(kept, True) | plan.stop)
 
     inputs = np.maximum(np.abs(plan.rewards), np.abs(plan.values))
     inputs = np.maximum(inputs, np.abs(np.where(plan.terminal, 0, plan.next_values)))
-    results = np.abs([_saved(excerpt, name, parameters) for name in excerpt.outputs])
-    sizes = inputs + np.where(results < np.inf, results, 0) + abs(parameters.shift)
     # A backward loop rounds each row once. Other methods round whole sums, each in its own way.
     growth = horizon(parameters.gamma * parameters.lam, recording.episode_lengths[1]) ** 0.5
-    allowed = _allowance(FINEST, growth, sizes + recording.scale)
-    if epsilon > FINEST:
-        allowed += _allowance(epsilon, 1, sizes + _SMALLEST_NORMAL_HALF)
-    return Residuals(residuals, allowed, checked)
+    allowed = []
+    for name, saved in excerpt.outputs.items():
+        gain, offset = parameters.normalization(name)
+        sizes = gain * inputs + abs(offset) + np.abs(np.where(np.isfinite(saved), saved, 0))
+        allowed.append(_allowance(FINEST, growth, sizes + gain * recording.scale))
+        if epsilon > FINEST:  # The bound itself: half precision leaves no room for a margin.
+            allowed[-1] += _allowance(epsilon, 0.5, sizes + _SMALLEST_NORMAL_HALF)
+    return Residuals(residuals, np.array(allowed), checked)
 
 
 def _allowance(epsilon: float, growth: float, sizes: np.ndarray) -> np.ndarray:
     return sizes * comparison.allowance(epsilon, growth, 1, np.zeros(1))
-
-
-def _saved(excerpt: Excerpt, name: str, parameters: Parameters) -> np.ndarray:
-    saved = excerpt.outputs[name]
-    is_scaled = name == "advantages" and excerpt.recording.normalized
-    return saved * parameters.scale + parameters.shift if is_scaled else saved
 
 
 def _compare(excerpt: Excerpt, theory: Theory, parameters: Parameters) -> tuple[np.ndarray, Plan]:
@@ -96,7 +95,8 @@ def _compare(excerpt: Excerpt, theory: Theory, parameters: Parameters) -> tuple[
         if name == "returns" and recording.returns_form:
             other = recording.returns_form(plan)
             own, weight = reference.evaluate(other), _carry(other)
-        error = passed_on = _saved(excerpt, name, parameters) - own[name]
+        gain, offset = parameters.normalization(name)
+        error = passed_on = excerpt.outputs[name] - (gain * own[name] + offset)
         if recording.is_tokens:  # A gap hands on the error of the kept token after it.
             kept = excerpt.rows["mask"]
             passed_on = tdref.gae_from_td_errors(

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from tdref.rollouts.inquiry import Explanation, Inquiry, theories
+from tdref.rollouts.inquiry import Explanation, Inquiry, without_yielding
 from tdref.rollouts.recording import Recording
 
 _RESET = "truncation-bootstraps-reset-value"
@@ -34,7 +34,7 @@ def stand_ins(inquiry: Inquiry) -> list[Explanation]:
         excluded.add("last-value-dropped")
 
     def matching(*names: str) -> list[Explanation]:
-        for theory in theories((*inquiry.declared, *names)):
+        for theory in inquiry.theories(*names):
             explanation = baseline._replace(theory=theory)
             if _is_no_coincidence(inquiry, explanation) and inquiry.holds(explanation):
                 return [explanation]
@@ -45,7 +45,8 @@ def stand_ins(inquiry: Inquiry) -> list[Explanation]:
     found = [singles[name][0] for name in names]
     found += [explanation for pair in combinations(names, 2) for explanation in matching(*pair)]
     merits = [(inquiry.screen(each).checked.sum(), -len(each.theory.names)) for each in found]
-    return [each for each, merit in zip(found, merits, strict=True) if merit == max(merits)]
+    best = [each for each, merit in zip(found, merits, strict=True) if merit == max(merits)]
+    return without_yielding(best)
 
 
 def may_have_filler_rows(recording: Recording) -> bool:
@@ -57,16 +58,16 @@ def may_have_filler_rows(recording: Recording) -> bool:
 def _is_no_coincidence(inquiry: Inquiry, explanation: Explanation) -> bool:
     """Whether a critic would hardly give just the bootstraps that this theory uses."""
     own, base = inquiry.screen(explanation), inquiry.screen(inquiry.baseline)
-    window, gamma = inquiry.window, explanation.parameters.gamma
+    window, parameters = inquiry.window, explanation.parameters
     gained = own.checked & ~base.checked & window.unknown
     if own.wrong.any() or not gained.any():
         return False
-    values = window.rows["values"]
-    implied = (window.rows["next_values"] + base.errors[0] / gamma)[gained]
+    values, weight = window.rows["values"], parameters.gamma * parameters.gain
+    implied = (window.rows["next_values"] + base.errors[0] / weight)[gained]
     others, moves = values[window.counted], np.abs(np.diff(values, axis=0))[window.counted[:-1]]
     span, chance = max(np.ptp(others), np.abs(others).max()), 1.0
     for bootstrap, slack, value in zip(
-        implied, base.allowed[0][gained] / gamma, values[gained], strict=True
+        implied, base.allowed[0][gained] / weight, values[gained], strict=True
     ):
         repeats = ((np.abs(others - bootstrap) <= slack).sum() - 1) / others.size
         stalls = np.mean(moves <= slack) if moves.size and abs(bootstrap - value) <= slack else 0

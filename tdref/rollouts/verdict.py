@@ -56,27 +56,26 @@ def _decide(plain: Inquiry, most: int) -> Verdict:
         for rival in limited if inquiry is plain else ():
             others = stand_ins(rival) if rival.passes else rival.explanations(most)
             if others and not found:
-                return Verdict(rival, False, _simplest(others))
+                return Verdict(rival, False, others)
             found += others
         if found:
             return Verdict(inquiry, False, _simplest(found))
 
     for inquiry in (plain, *targets) if recording.hides_kinds else ():
-        if (mixed := with_bootstrapping_ends(inquiry)) is not None:
+        if (mixed := _with_bootstrapping_ends(inquiry)) is not None:
             return _unless_stand_ins(mixed)
     return Verdict(plain, False)
 
 
 def _unless_stand_ins(inquiry: Inquiry) -> Verdict:
-    found = _simplest(stand_ins(inquiry))
+    found = stand_ins(inquiry)
     return Verdict(inquiry, not found, found)
 
 
 def _simplest(found: list[Explanation]) -> list[Explanation]:
+    """Each set of names once, without those that hold another."""
     by_names = {frozenset(each.theory.names): each for each in reversed(found)}
-    least = [by_names[n] for n in reversed(by_names) if not any(other < n for other in by_names)]
-    best = naming.without_yielding([each.theory for each in least])
-    return [each for each in least if each.theory in best]
+    return [by_names[n] for n in reversed(by_names) if not any(other < n for other in by_names)]
 
 
 def _other_returns(recording: Recording) -> Iterator[Recording]:
@@ -105,14 +104,19 @@ def _all_time_limits(recording: Recording) -> Iterator[Recording]:
         yield recording.with_time_limits(recording.ends, assumption)
 
 
-def with_bootstrapping_ends(inquiry: Inquiry) -> Inquiry | None:
+def _with_bootstrapping_ends(inquiry: Inquiry) -> Inquiry | None:
     """The inquiry that passes if the wrong rows, all of them ends, are taken for time limits."""
     recording = inquiry.recording
     screened = inquiry.screen(inquiry.baseline).wrong
     if (screened & ~inquiry.window.rows["terminated"]).any():
         return None
-    wrong = inquiry.survey(inquiry.baseline).wrong
-    count = int(np.count_nonzero(wrong))
+    errors, wrong, _ = inquiry.survey(inquiry.baseline)
+    count, parameters = int(np.count_nonzero(wrong)), inquiry.baseline.parameters
+    # Time limits are the exception among rows, and a final value is much like any other.
+    largest = 2 * parameters.gamma * parameters.gain * np.abs(recording.rows["values"]).max()
+    is_plausible = "values" not in recording.held or (np.abs(errors[wrong]) <= largest).all()
+    if count > max(1, wrong.size / 3) or not is_plausible:
+        return None
     assumption = (
         f"The flags do not say why episodes end. {count:,} of the ends bootstrap, and were read "
         "as time limits: that is wrong if the task ended there. Save `terminated` and `truncated`."

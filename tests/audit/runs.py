@@ -26,6 +26,7 @@ def collect(steps=96, columns=4, seed=0, terminations=0.06, truncations=0.04, dt
         "truncated": truncated,
         "dones": dones,
         "episode_starts": np.concatenate([np.ones_like(dones[:1]), dones[:-1]]),
+        "continues": ~dones,
         "last_done": dones[-1],
         "last_value": values[-1],
         "values_with_last": values,
