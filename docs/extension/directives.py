@@ -58,7 +58,7 @@ class _Draw(Preprocessor):
 
 
 class _InlineMaths(InlineProcessor):
-    def handleMatch(self, m: re.Match[str], data: str) -> tuple[str, int, int]:  # type: ignore[override]
+    def handleMatch(self, m: re.Match[str], data: str) -> tuple[str, int, int]:
         return self.md.htmlStash.store(maths.inline(m[1])), m.start(), m.end()
 
 

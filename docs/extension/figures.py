@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from docs.extension import pictures
 from docs.extension.page import Page
@@ -17,7 +18,7 @@ from docs.extension.page import Page
 _INK, _SERIES = "#000000", [f"#00000{k}" for k in range(1, 6)]
 _VARIABLES = {_INK: "ink", **{colour: f"series-{colour[-1]}" for colour in _SERIES}}
 _STYLE: Any = {
-    "axes.prop_cycle": matplotlib.cycler(color=_SERIES),
+    "axes.prop_cycle": cycler(color=_SERIES),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
