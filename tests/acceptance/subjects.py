@@ -1,0 +1,79 @@
+"""Builds subjects from the switchable implementations, and reads the oracle's verdict on them."""
+
+import inspect
+import warnings
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+import tdref
+from tdref.oracle.references import describe
+from tests.acceptance import estimators, learners
+
+_LEAKS = ("episode-boundary-leak", "n-step-crosses-episode", "trace-not-reset")
+# The other ways in which a fault is written here.
+FORMS = dict.fromkeys(_LEAKS, ("terminated", "truncated")) | {
+    "done-flag-off-by-one": ("earlier",),
+    "stale-last-value": ("always",),
+    "last-value-dropped": ("always",),
+    "double-q-as-plain": ("online",),
+}
+
+
+def faults_of(reference):
+    """Each variant that the catalogue has for a reference, in each of its forms here."""
+    return [
+        fault
+        for name in describe(reference).variants
+        for fault in (name, *(f"{name}:{form}" for form in FORMS.get(name, ())))
+    ]
+
+
+def name_of(fault):
+    return fault.partition(":")[0]
+
+
+def quick_if(quick, *values):
+    """Test parameters that only the slow sweep runs, unless `quick`."""
+    return pytest.param(*values, marks=() if quick else pytest.mark.slow)
+
+
+def implementation(reference):
+    return getattr(estimators, reference, None) or getattr(learners, reference)
+
+
+def parameters(reference):
+    return list(inspect.signature(implementation(reference)).parameters)[1:]
+
+
+def subject(reference, *faults, takes_case=False):
+    function = partial(implementation(reference), set(faults))
+    if not (takes_case or "integer-reward-truncation" in faults):
+        return function
+
+    def pipeline(case, **_):
+        """Only a subject that plays the environment meets rewards that are integers."""
+        arguments = {name: getattr(case, name) for name in parameters(reference)}
+        if case.integer_rewards:
+            arguments["rewards"] = arguments["rewards"].astype(int)
+        return function(**arguments)
+
+    return pipeline
+
+
+def reproduced(finding, subject):
+    """What a finding's "Reproduce" line gives, with only the usual imports at hand."""
+    names = {"np": np, "torch": torch, "tdref": tdref, "subject": subject}
+    return eval(finding.reproduce, names)
+
+
+def verdict(subject, against, **options):
+    """The report, whether the subject passes or not."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tdref.CoverageWarning)
+        try:
+            return tdref.check(subject, against=against, **options)
+        except tdref.Mismatch as mismatch:
+            return mismatch.report

@@ -1,0 +1,131 @@
+"""Mechanical mutants of plain code are caught, never misnamed, and truly described."""
+
+import contextlib
+import re
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import pytest
+import torch
+
+from tests.acceptance import mutation, plain
+from tests.acceptance.inputs import agree, outcome
+from tests.acceptance.subjects import FORMS, quick_if, reproduced, subject, verdict
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+MUTANTS = {
+    (reference, label): mutant
+    for reference in ("gae", "n_step_returns", "sarsa_lambda", "dqn_loss")
+    for label, mutant in mutation.mutants(getattr(plain, reference)).items()
+}
+EQUIVALENT = {  # A pattern for the changed line, and why the change cannot matter.
+    r"1: (advantages|returns) = np.\w+\(": "every entry of the output is overwritten",
+    r"len\((next_)?values\)": "all the arrays have one length",
+    r"last >= len": "the loop breaks before `last` can pass the end",
+    r"^4: goes_on|^5: delta = rew|^7: traces\[|^10: if terminated": "independent lines are swapped",
+    r"^1: q = q$": "the right table comes back; changing the input is a note",
+    r"return torch.sum": "a summed loss has the same gradient, times the batch size",
+}
+# What the switchable implementations must be given to act like the plain ones.
+PLAIN = {"trace": "accumulating", "steps": torch.ones(1)}
+FURTHER_FORMS = {
+    "done-flag-off-by-one": ("in-bootstrap", "in-sum"),
+    "terminal-bootstrap": ("in-windows",),
+}
+
+
+def is_equivalent(label):
+    return any(re.search(pattern, label) for pattern in EQUIVALENT)
+
+
+@cache
+def report_on(key):
+    return verdict(MUTANTS[key], key[0])
+
+
+def test_there_are_enough_mutants():
+    assert sum(not is_equivalent(label) for _, label in MUTANTS) >= 300
+
+
+@pytest.mark.parametrize("key", [key for key in MUTANTS if is_equivalent(key[1])], ids=str)
+def test_an_equivalent_mutant_passes(key):
+    assert agree(MUTANTS[key], getattr(plain, key[0]))
+    assert report_on(key).passed, report_on(key)
+
+
+FAULTY = [key for key in MUTANTS if not is_equivalent(key[1])]
+
+
+@pytest.mark.parametrize(
+    "key", [quick_if(k % 20 == 0, key) for k, key in enumerate(FAULTY)], ids=str
+)
+def test_a_mutant_is_caught_and_all_that_is_said_of_it_is_true(key):
+    reference, mutant, report = key[0], MUTANTS[key], report_on(key)
+    assert not report.passed
+    assert not {"rounding", "state"} & {finding.kind for finding in report.findings}, report
+    assert not report.faults or behaves_as(mutant, reference, *report.faults), report
+    assert f"Reproduce: {report.counterexample.reproduce}" in str(report)
+    for finding in report.findings:
+        check_reproduction(finding, mutant)
+        expected, got = finding.formulas or (None, None)
+        if got is not None:
+            check_formula(got, finding, mutant)
+        if expected is not None and reference != "dqn_loss":  # That one is at the mutant's scale.
+            check_formula(expected, finding, getattr(plain, reference))
+
+
+def behaves_as(mutant, reference, name):
+    forms = [f"{name}:{form}" for form in (*FORMS.get(name, ()), *FURTHER_FORMS.get(name, ()))]
+    # A mutant that also crashes has that reported apart. Its name is for where it answers.
+    seeds = [seed for seed in range(60) if answers(mutant, seed)]
+    assert len(seeds) >= 10
+    return any(agree(mutant, subject(reference, each), seeds, **PLAIN) for each in (name, *forms))
+
+
+def answers(mutant, seed):
+    with contextlib.suppress(IndexError):
+        return outcome(mutant, seed) is not None
+
+
+def entry_of(function, finding, /, **arguments):
+    """Calls the function, and reads the entry that the finding is about."""
+    output = function(**arguments)
+    if "network" not in arguments:
+        return output[finding.position[: output.ndim]]
+    row, which, action = finding.position
+    weight = arguments[("network", "target_network")[which // 2]].weight
+    (slopes,) = torch.autograd.grad(output, weight, allow_unused=True, materialize_grads=True)
+    states = arguments[("states", "next_states")[which % 2]]
+    return (slopes[action] @ states[row]).item()
+
+
+def check_reproduction(finding, mutant):
+    if finding.kind == "crash":
+        with pytest.raises(Exception) as raised:
+            reproduced(finding, mutant)
+        assert raised.typename in finding.detail
+    elif finding.kind == "shape":
+        assert not reproduced(finding, mutant).requires_grad  # A loss that lost its estimates.
+    else:
+        value = reproduced(finding, partial(entry_of, mutant, finding))
+        np.testing.assert_equal(value, finding.got)
+
+
+def check_formula(formula, finding, function):
+    rng = np.random.default_rng(2024)
+    for _ in range(10):
+        case = finding.case.with_form(replace(finding.case.form, dtype="float64"))
+        numbers = {name: 5 * rng.normal(size=case.raw(name).shape) for name in case.terms()}
+        rates = {name: rng.uniform(0.1, 1) for name in formula.scalars}
+        case = case.with_arrays(**numbers).with_scalars(**rates).coherent()
+        value = entry_of(function, finding, **{name: case.view(name) for name in finding.inputs})
+        assert formula.evaluate(case) == pytest.approx(value, rel=1e-5, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_most_wrong_values_come_with_a_formula():
+    findings = [report_on(key).counterexample for key in FAULTY]
+    formulas = [finding.formulas for finding in findings if finding.kind == "formula"]
+    assert sum(bool(each and each.got) for each in formulas) >= 0.9 * len(formulas)

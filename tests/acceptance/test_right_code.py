@@ -1,0 +1,44 @@
+"""Right code passes, however it is written."""
+
+import pytest
+
+from tests.acceptance.styles import STYLES
+from tests.acceptance.subjects import quick_if, verdict
+
+SEEDS = 100
+
+
+def assert_passes(style, **more):
+    function, against, options = STYLES[style]
+    report = verdict(function, against, **options | more)
+    assert report.passed, f"{more}\n{report}"
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_right_implementation_passes(style):
+    assert_passes(style)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("style", STYLES)
+def test_no_seed_gives_a_false_alarm(style):
+    for seed in range(SEEDS):
+        assert_passes(style, dtype=("float32", "float64")[seed % 2], seed=seed)
+
+
+@pytest.mark.parametrize(
+    ("style", "dtype"),
+    [quick_if(style == "parallel_scan", style, "float16") for style in STYLES]
+    + [
+        quick_if(style == "episode_start_flags", style, "bfloat16")
+        for style, (_, against, options) in STYLES.items()
+        if ("array" in options or against.endswith("loss")) and style != "whitened_tokens"
+    ],
+)
+def test_half_precision_gives_no_false_alarm(style, dtype):
+    assert_passes(style, dtype=dtype)
+
+
+def test_a_check_that_rounding_would_blind_is_refused():
+    with pytest.raises(ValueError, match='check with dtype="float32"'):
+        assert_passes("whitened_tokens", dtype="bfloat16")

@@ -1,0 +1,101 @@
+"""Every variant is caught and named, in code that shares nothing with the catalogue's own."""
+
+import pytest
+
+from tdref.oracle.references import REFERENCES, describe
+from tdref.oracle.variants import VARIANTS
+from tests.acceptance.inputs import agree
+from tests.acceptance.subjects import faults_of, name_of, quick_if, subject, verdict
+
+DTYPES = ("float32", quick_if(False, "float64"))
+CASES = [(reference, fault) for reference in REFERENCES for fault in faults_of(reference)]
+# By default each variant runs once, for GAE where it can occur there.
+QUICK = {name_of(fault): (reference, name_of(fault)) for reference, fault in CASES}
+QUICK |= {name: ("gae", name) for name in describe("gae").variants}
+
+
+def test_every_variant_with_a_formula_belongs_to_a_reference():
+    assert set(QUICK) == {name for name, variant in VARIANTS.items() if variant.forms}
+
+
+@pytest.mark.parametrize("reference", REFERENCES)
+def test_every_variant_is_implemented_here(reference):
+    for fault in faults_of(reference):
+        if fault != "integer-reward-truncation":
+            assert not agree(subject(reference), subject(reference, fault)), fault
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("reference", REFERENCES)
+def test_with_no_fault_it_passes(reference, dtype):
+    report = verdict(subject(reference), reference, dtype=dtype)
+    assert report.passed, report
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("reference", "fault"), [quick_if(case in QUICK.values(), *case) for case in CASES]
+)
+def test_a_variant_gets_its_own_name_alone_and_can_be_declared(reference, fault, dtype):
+    name, faulty = name_of(fault), subject(reference, fault)
+    report = verdict(faulty, reference, dtype=dtype)
+    if (reference, name) == ("td_errors", "truncation-ignored"):
+        # One step has no running sum, so only the stand-in value is left of this fault.
+        assert agree(faulty, subject(reference, "truncation-bootstraps-reset-value"))
+        assert report.faults == ["truncation-bootstraps-reset-value"], report
+    else:
+        assert report.faults == [name], report
+    assert [finding.kind for finding in report.findings] == ["formula"], report
+    declared = verdict(faulty, reference, dtype=dtype, variant=name)
+    assert declared.passed, declared
+
+
+@pytest.mark.parametrize(
+    ("reference", "name"),
+    [
+        quick_if(case == ("gae", "terminal-bootstrap"), *case)
+        for case in CASES
+        if ":" not in case[1]
+    ],
+)
+def test_a_declared_variant_is_held_to(reference, name):
+    right = subject(reference, takes_case=name == "integer-reward-truncation")
+    report = verdict(right, reference, variant=name)
+    assert not report.passed
+    assert "It would pass without `variant`." in report.hints
+
+
+PAIRS = [
+    ("gae", "truncation-as-termination", "decay-missing-gamma"),
+    ("gae", "episode-boundary-leak", "last-value-dropped"),
+    ("gae", "truncation-bootstraps-own-value", "first-hop-missing-lambda"),
+    ("gae", "terminal-bootstrap", "stale-last-value"),
+    ("n_step_returns", "n-step-crosses-episode", "n-step-gamma-not-powered"),
+    ("token_gae", "mask-as-terminal", "decay-missing-gamma"),
+    ("vtrace", "truncation-drops-step", "last-value-dropped"),
+    ("double_q_targets", "illegal-action-in-max", "double-q-as-plain"),
+    ("sarsa", "n-step-tail-not-flushed", "sarsa-uses-max"),
+    ("sarsa_lambda", "trace-not-reset", "trace-decayed-before-update"),
+    ("watkins_q_lambda", "watkins-trace-not-cut", "truncation-as-termination"),
+    ("dqn_loss", "target-not-detached", "shape-broadcast"),
+    ("double_dqn_loss", "huber-loss", "double-q-as-plain"),
+]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("reference", "one", "other"), [quick_if(k % 4 == 0, *p) for k, p in enumerate(PAIRS)]
+)
+def test_two_faults_get_both_names(reference, one, other, dtype):
+    faulty = subject(reference, one, other)
+    assert sorted(verdict(faulty, reference, dtype=dtype).faults) == sorted([one, other])
+    assert verdict(faulty, reference, dtype=dtype, variant=one).faults == [other]
+    assert verdict(faulty, reference, dtype=dtype, variant=[one, other]).passed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", describe("watkins_q_lambda").variants)
+def test_a_fault_that_needs_a_rare_path_is_named_on_every_seed(name):
+    for seed in range(40 if name.startswith("watkins") else 5):
+        report = verdict(subject("watkins_q_lambda", name), "watkins_q_lambda", seed=seed)
+        assert report.faults == [name], f"seed {seed}\n{report}"
