@@ -210,8 +210,9 @@ def _transitions(case: Case) -> list[Any]:
 
 
 def one_hot_network(values: Any) -> Any:
-    """A linear network whose output for the one-hot state s is `values[s]`, a tensor."""
-    nn = require("torch", extra="torch").nn
+    """A linear network whose output for the one-hot state s is `values[s]`."""
+    torch = require("torch", extra="torch")
+    nn, values = torch.nn, torch.as_tensor(values)
     network = nn.Linear(*values.shape, bias=False, device="meta")  # Leaves torch's seed alone.
     network.weight = nn.Parameter(values.T.clone())
     return network

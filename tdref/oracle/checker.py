@@ -161,6 +161,8 @@ def _not_covered(examination: Examination) -> Iterator[str]:
         yield 'batches, since layout is "T"'
     if scope.max_steps < reference.longest:
         yield f"rollouts of more than {scope.max_steps} steps"
+    if EPSILON[scope.form.dtype] > EPSILON["float32"]:
+        yield f"faults as small as {scope.form.dtype}'s rounding, so check in float32 too"
     if scope.fixed:
         yield f"other values of {' and '.join(scope.fixed)}"
     optional = {"n", "legal", "trace", "steps", "debias", "target_network", "rho_max", "c_max"}

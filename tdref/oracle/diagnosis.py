@@ -46,6 +46,10 @@ class Diagnosis:
             if trial and trial.problem:
                 report.findings.append(self._problem_finding(trial))
                 report.faults += [trial.problem.label] if kind == "seen" else []
+        if self.answered and not self.wrong and report.findings[0].kind != "seen":
+            report.hints.append(
+                f"It matches on the other {len(self.answered)} cases of {len(self.trials)}."
+            )
         if report.findings[0].kind not in ("rounding", "seen"):
             self._suggest_rereadings(report)
 

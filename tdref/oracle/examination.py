@@ -117,9 +117,9 @@ class Examination:
         try:
             return self._read(result, arguments, case)
         except (TypeError, ValueError, RuntimeError) as error:
-            came = "None" if result is None else f"a {type(result).__name__}"
+            came = "None" if result is None else f"one {type(result).__name__}"
             if isinstance(result, tuple):
-                came += f" of {len(result)}"
+                came = f"a tuple of {len(result)}"
             return Trial(case, problem=Problem("shape", "", f"it returned {came}: {error}"))
 
     def _read(self, result: Any, arguments: dict[str, Any], case: Case) -> Trial:

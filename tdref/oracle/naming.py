@@ -1,5 +1,6 @@
 """Finds the variants that match a subject on every case. A wrong name is worse than none."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, product
 
@@ -9,6 +10,7 @@ from tdref.oracle.variants import VARIANTS
 
 # These change the case, so they come before the case is read in another way.
 _CASE_EDITS = 4
+_MOST_DECLARED_FORMS = 8  # Each multiplies the pairs to try.
 
 
 def theories(examination: Examination, names: Iterable[str]) -> Iterator[Theory]:
@@ -82,6 +84,8 @@ def explanations(
         examination.fits(trials, t) for t in examination.scaled(unchanged, trials[0])
     ):
         return []
+    if math.prod(len(VARIANTS[name].forms) for name in declared) > _MOST_DECLARED_FORMS:
+        most = min(most, 1)
     for size in range(1, most + 1):
         tried = (
             matching(examination, trials, (*declared, *names))

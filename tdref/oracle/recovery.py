@@ -22,6 +22,7 @@ Entry = Callable[[Case], float]
 
 _GRID = (1.0, 0.5, 0.25, 0.75, 0.125, 0.875, 0.375)  # Exact, and not 0, where subjects branch.
 _MOST_CALLS = 1500
+_DENOMINATORS = (1, 10, 12, 100, 10**3, 1024, *(10**k for k in range(4, 16)))
 _FRESH_SIZES = (1, 4, 64, 1 / 16) * 4
 
 
@@ -155,14 +156,15 @@ def _polynomial(
     """The polynomial of least degree and plainest coefficients that passes through the values."""
     if not np.isfinite(values).all():
         return None
-    slack *= max(1, np.abs(values).max())
+    # A weight that is one number keeps its digits even if it is small.
+    slack *= max(1e-2, np.abs(values).max()) if len(values) == 1 else max(1, np.abs(values).max())
     for degrees in sorted(product(range(side), repeat=points.shape[1]), key=sum):
         powers = list(product(*(range(degree + 1) for degree in degrees)))
         basis = (points[:, None, :] ** np.array(powers)).prod(-1)
         fitted = np.linalg.lstsq(basis, values)[0]
         if np.abs(basis @ fitted - values).max() > slack:
             continue
-        for denominator in (1, 10, 12, 100, 10**3, 1024, *(10**k for k in range(4, 16))):
+        for denominator in _DENOMINATORS:
             plain = [Fraction(round(c * denominator), denominator) for c in fitted]
             if np.abs(basis @ np.array(plain, float) - values).max() <= slack:
                 return {p: c for p, c in zip(powers, plain, strict=True) if c}

@@ -1,5 +1,6 @@
 """Other ways to read a failing subject. If one passes, the fault may lie in how it was called."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import permutations
@@ -38,12 +39,8 @@ def best_rereading(
 ) -> Rereading | None:
     """The first reading under which the subject has the fewest faults, at most `most_faults`."""
     samples = [trial.case for trial in (naming.most_telling_first(failing) or failing)[:2]]
-    # A wrong layout shows at once. A fault in long or wide input would only hide in another.
-    fails_early = any(trial.case.shape[0] <= 3 and trial.case.shape[1] == 1 for trial in failing)
     best = None
-    for condition, other in _alternatives(
-        examination, fails_early, other_references=most_faults > 0
-    ):
+    for condition, other in _alternatives(examination, failing, other_references=most_faults > 0):
         # Two cases that failed rule out most readings before all the cases are run.
         same = other.reference is examination.reference
         cases = _adapted(samples, other) if same else [richest(list(other.cases()))]
@@ -83,15 +80,17 @@ def _adapted(cases: list[Case], other: Examination) -> Iterator[Case]:
 
 
 def _alternatives(
-    examination: Examination, other_layouts: bool, other_references: bool
+    examination: Examination, failing: list[Trial], other_references: bool
 ) -> Iterator[tuple[str, Examination]]:
     reference, scope, subject = examination.reference, examination.scope, examination.subject
+    # A wrong layout shows at once. A fault in long or wide input would only hide in another.
+    fails_early = any(trial.case.shape[0] <= 3 and trial.case.shape[1] == 1 for trial in failing)
 
     if "table" not in reference.outputs:
         yield "with its sign flipped: δ is target − estimate", replace(examination, sign=-1)
     yield from _other_outputs(examination)
     layouts = sorted(reference.layouts, key=lambda layout: layout == "T")  # Keep a batch if it can.
-    for layout in layouts if other_layouts and not scope.sees("time_axis") else ():
+    for layout in layouts if fails_early and not scope.sees("time_axis") else ():
         if layout != scope.form.layout:
             yield f'with layout="{layout}"', examination.with_form(layout=layout)
 
@@ -105,6 +104,11 @@ def _alternatives(
             and scope.asked <= set(sibling.offers)
         ):
             yield f"with against=tdref.{sibling.name}", replace(examination, reference=sibling)
+
+    for library in ("torch", "jax") if failing[0].crashed and scope.form.array == "numpy" else ():
+        for float_flags in (False, True) if library in sys.modules else ():
+            other_form = examination.with_form(array=library, float_flags=float_flags)
+            yield f'with array="{library}"', other_form
 
     def given(**views: str) -> Examination:
         renamed = replace(subject, views={**subject.views, **views})

@@ -54,8 +54,9 @@ class Draft(NamedTuple):
         return numbers * (rng.random(shape) < 0.4) if self.style == "sparse" else numbers
 
 
-def drafts(kinds: tuple[int, ...], batched: bool, rng: np.random.Generator) -> Iterator[Draft]:
+def drafts(kinds: tuple[int, ...], scope: Scope, rng: np.random.Generator) -> Iterator[Draft]:
     """The drafts of one check, with ends of the given kinds. JIT subjects meet few shapes."""
+    batched = scope.form.layout != "T"
 
     def allowed(ends: Any, columns: int = 1) -> np.ndarray:
         ends = np.where(np.isin(ends, kinds), ends, kinds[-1])
@@ -95,7 +96,8 @@ def drafts(kinds: tuple[int, ...], batched: bool, rng: np.random.Generator) -> I
     for style in ("large", "tiny"):
         yield Draft(mixed, 0.9, 0.8, 3, 0.3, style)
     if batched:
-        yield Draft(scattered(MEDIUM, 131, 0.2), 0.9, 0.8, 3, 0.3, "normal")
+        widest = 131 if "case" in scope.asked else 1031  # A pipeline makes an environment for each.
+        yield Draft(scattered(MEDIUM, widest, 0.2), 0.9, 0.8, 3, 0.3, "normal")
 
     chunks = np.array([16, 32, 64, 100, 128])
     yield Draft(placed(130, []), 0.9, 0.8, 40, 0.1, "normal")

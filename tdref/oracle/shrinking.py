@@ -56,10 +56,8 @@ def _size(case: Case) -> tuple[Any, ...]:
         if name in _PLAIN
     ]
     arrays = [item for item in (case.rows | case.tables).items() if item[0] not in _UNSHRUNK]
-    detours = "states" in case.rows and sum(
-        int(np.count_nonzero(case.rows[name] != path))
-        for name, path in _straight_path(case).items()
-    )
+    straight = _straight_path(case) if "states" in case.rows else {}
+    detours = sum(np.count_nonzero(case.rows[name] != path) for name, path in straight.items())
     entries = np.concatenate([(v != 1 if k in _PLAIN_AT_ONE else v).ravel() for k, v in arrays])
     long_digits = np.count_nonzero(entries != _one_digit(entries))
     others = np.count_nonzero((entries != 0) & (entries != 1))

@@ -86,7 +86,13 @@ def bind(function: Any, name: str, reference: Reference, fixed: Mapping[str, Any
     """Match the parameters of `function` to the names on offer, or say why that cannot be done."""
     if not callable(function):
         raise TypeError(f"the subject is {function!r:.60}; expected a function")
-    parameters = inspect.signature(_entry_point(function)).parameters
+    try:
+        parameters = inspect.signature(_entry_point(function)).parameters
+    except ValueError:
+        raise TypeError(
+            f"{name} does not show the names of its parameters, as compiled functions often do "
+            "not; wrap it in a lambda"
+        ) from None
     bound = function.keywords if isinstance(function, functools.partial) else {}
     views: dict[str, str] = {}
     positional = []

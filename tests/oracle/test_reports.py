@@ -95,6 +95,7 @@ def both(advantages, arguments):
         (edited(both), {}, 'with returns=("returns", "advantages")'),
         (edited(both), {"returns": ("advantages", "returns")}, "its outputs are swapped"),
         (plain_gae, {"layout": "BT"}, 'with layout="TB"'),
+        (lambda td_errors, gamma: td_errors.clone(), {"against": tdref.td_errors}, 'array="torch"'),
         (clean_rl, {}, "if its `dones` were given `episode_starts`"),
         (
             lambda gamma, lam, **others: tdref.gae(gamma=lam, lam=gamma, **others),

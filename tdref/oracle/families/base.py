@@ -98,16 +98,16 @@ class Reference:
     def cases(self, scope: Scope) -> Iterator[Case]:
         """Smallest first, and the same on every run."""
         rng = np.random.default_rng(scope.seed)
-        drafts = schedule.drafts(self.ends(scope), scope.form.layout != "T", rng)
+        drafts = schedule.drafts(self.ends(scope), scope, rng)
         for turn, draft in enumerate(drafts):
             if len(draft.ends) > self.longest:
                 continue
             draft = draft._replace(ends=draft.ends[: scope.max_steps])
-            case = self._case(draft, turn, scope, rng)
+            case = self.case(draft, turn, scope, rng)
             if case is not None and (draft.style == "ties" or self.is_stable(case)):
                 yield case
 
-    def _case(self, draft: Draft, turn: int, scope: Scope, rng: np.random.Generator) -> Case | None:
+    def case(self, draft: Draft, turn: int, scope: Scope, rng: np.random.Generator) -> Case | None:
         # Large values stay clear of the −1e4 or −1e9 that often masks illegal actions.
         exponent = 4 if scope.form.dtype == "float16" or "legal" in scope.asked else 40
         scale = 2.0 ** {"large": exponent, "tiny": -exponent}.get(draft.style, 0)

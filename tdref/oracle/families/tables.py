@@ -12,7 +12,7 @@ from tdref.oracle.families.replays import Replay
 from tdref.oracle.families.targets import ACTIONS
 from tdref.oracle.form import EPSILON, read_output
 from tdref.oracle.plan import Departure, Plan
-from tdref.oracle.schedule import MEDIUM, Scope
+from tdref.oracle.schedule import MEDIUM, Draft, Scope
 
 _MOST_AMPLIFICATION = 8
 
@@ -54,11 +54,17 @@ class Tables(Reference):
             case.rows["terminated"][-1] |= ~case.rows["truncated"][-1]
         return case.coherent()
 
-    def _case(self, draft: Any, turn: int, scope: Scope, rng: np.random.Generator) -> Case | None:
-        # Which of tied actions Double Q picks is not part of the method.
-        if draft.style == "ties" and self.bootstrap == "double":
-            return None
-        return super()._case(draft, turn, scope, rng)
+    def case(self, draft: Draft, turn: int, scope: Scope, rng: np.random.Generator) -> Case | None:
+        case = super().case(draft, turn, scope, rng)
+        if case is None or draft.style != "ties" or self.bootstrap == "state":
+            return case
+        if self.bootstrap == "double":
+            return None  # Which of tied actions it picks is not part of the method.
+        # A path that always takes the second of two best actions.
+        table, t = case.tables[self.table].copy(), np.arange(case.shape[0])[:, None]
+        table[:, -2:], last = 8, np.full_like(t, ACTIONS - 1)
+        path = {"states": t, "next_states": t + 1, "actions": last, "next_actions": last}
+        return case.with_arrays(**path, **{self.table: table}) if turn % 2 else case
 
     def is_stable(self, case: Case) -> bool:
         """Nudge the numbers both ways: a near tie flips, and a diverging run blows the nudge up."""
@@ -95,7 +101,11 @@ class Tables(Reference):
         return tuple(methodcaller("with_habits", habit) for habit in habits)
 
     def error_growth(self, case: Case, varied: bool) -> float:
-        return _MOST_AMPLIFICATION * case.shape[0] / (1 if varied else 4)
+        steps = case.shape[0]
+        amplification = min(
+            _MOST_AMPLIFICATION, 1 + _MOST_AMPLIFICATION * steps * case.scalars["alpha"]
+        )
+        return amplification * steps / (1 if varied else 4)
 
     def read(self, result: Any, arguments: dict[str, Any], case: Case) -> np.ndarray:
         return with_shape(read_output(result), case.tables[self.table].shape)
