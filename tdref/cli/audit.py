@@ -38,10 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.plot is not None:
-        from tdref.training.plot import checked_path
-
-        checked_path(arguments.plot)
     options = {name: getattr(arguments, name) for name in ("gamma", "lam", "time_axis", "variant")}
     names = dict(pair for pairs in arguments.names for pair in pairs)
     try:

@@ -42,7 +42,7 @@ class Fit:
         fit, wrong = self, self._wrong(parameters)
         for name in ("gamma", "lam"):
             if (error := fit.uncertainty(parameters).get(name)) is not None:
-                exact, slack = getattr(parameters, name), 4 * error + self.epsilon / 2
+                exact, slack = getattr(parameters, name), 4 * error + max(self.epsilon / 2, 3e-7)
                 short = (round(exact, digits) for digits in range(9))
                 typed = next(number for number in short if abs(number - exact) <= slack)
                 rest = replace(fit, free=[other for other in fit.free if other != name])

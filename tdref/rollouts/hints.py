@@ -141,13 +141,18 @@ def reads_as_starts(saved: Saved, verdict: Verdict, given: Mapping[str, float]) 
     recording = verdict.inquiry.recording
     if recording.held & {*FLAGS} != {"dones"} or "values" not in recording.held:
         return None
+    if verdict.faults and "done-flag-off-by-one" not in verdict.faults:
+        return None
     values, flagged = recording.rows["values"], recording.ends[1:-1]
     if (recording.rows["next_values"][1:-1] != values[2:])[flagged].any():
         return None  # Final observations show that episodes do end at these rows.
     before, at, after = (rows[flagged] for rows in (values[:-2], values[1:-1], values[2:]))
     votes = np.sign(np.abs(at - before) - np.abs(after - at))
+    # A smooth critic shows the resets, so there it is enough that it does not side with `dones`.
+    is_smooth = np.abs(np.diff(values, axis=0)).mean() < np.abs(values - values.mean()).mean() / 2
+    needed = -(votes.size**0.5) if is_smooth else max(votes.size**0.5, votes.size / 2)
     completed = "last_done" in recording.held or saved.lookalikes("last_done")
-    if not completed and votes.sum() <= 0.9 * max(votes.size**0.5, votes.size / 2):
+    if not completed and votes.sum() < needed:
         return None
     other = read(saved.renamed(dones="episode_starts"), recording.layout.time_axis)
     inquiry = Inquiry(other, given, verdict.inquiry.declared, verdict.inquiry.epsilon)

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from tdref.extras import require
+from tdref.files import replacing
 from tdref.rollouts.inquiry import Survey
 from tdref.rollouts.recording import Recording
-from tdref.training.plot import Figure, save
 
 _MOST_MARKS, _CLOSE_UP = 4000, 120
 _WRONG, _UNVERIFIABLE = "#d62728", "#e69f00"
 
 
-def write(title: str, recording: Recording, survey: Survey, path: str | PathLike[str]) -> None:
+def write_plot(title: str, recording: Recording, survey: Survey, path: str | PathLike[str]) -> None:
     """Every column over time, and below it a close-up of the first wrong row."""
-    figure = Figure(figsize=(10, 6.5), layout="constrained")
+    figure = require("matplotlib.figure", extra="plot").Figure((10, 6.5), layout="constrained")
     figure.suptitle(title, parse_math=False)
     overview, close_up = figure.subplots(2)
     _draw_overview(overview, recording, survey)
@@ -27,7 +28,8 @@ def write(title: str, recording: Recording, survey: Survey, path: str | PathLike
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.locator_params("x", integer=True)
-    save(figure, path)
+    with replacing(path) as draft:
+        figure.savefig(draft, format=draft.suffix[1:] or "png", dpi=120)
 
 
 def _draw_overview(axes: Any, recording: Recording, survey: Survey) -> None:

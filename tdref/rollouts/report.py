@@ -10,6 +10,7 @@ import numpy as np
 from tdref.oracle.variants import VARIANTS
 from tdref.oracle.wording import number, wrap
 from tdref.rollouts.inquiry import Survey
+from tdref.rollouts.plot import write_plot
 from tdref.rollouts.recording import Recording
 
 _MOST_LISTED = 100
@@ -87,10 +88,8 @@ class Audit:
 
     def plot(self, path: str | PathLike[str]) -> None:
         """Draw where the error lies, as .png, .svg or .pdf. Needs the `plot` extra."""
-        from tdref.rollouts import plot
-
         title = ": ".join(filter(None, [self._title(), " and ".join(self.faults)]))
-        plot.write(title, self._recording, self._survey, path)
+        write_plot(title, self._recording, self._survey, path)
 
     def as_json(self) -> dict[str, Any]:
         """The report as plain data. It lists the first hundred wrong and unverifiable rows."""
@@ -191,7 +190,8 @@ class Audit:
             f"the first   {row.output}{list(row.index)}: {', '.join(inputs)}",
         ]
         if row.expected is None:
-            return [*lines, f"got         {number(row.got)}"]
+            why = ", which is just what that fault gives" * bool(self.faults)
+            return [*lines, f"got         {number(row.got)}{why}"]
         digits = next((d for d in (6, 9) if number(row.expected, d) != number(row.got, d)), 17)
         return [
             *lines,
