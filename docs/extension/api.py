@@ -25,7 +25,8 @@ def entries(page: Page, *names: str) -> Iterator[str]:
         elif inspect.ismodule(subject := resolve_name(name)):
             yield from _docstring(page, subject.__doc__)
         else:
-            yield f"## {name} {{#{name} data-toc-label={name.rpartition('.')[2]}}}"
+            heading, label = name.replace(".", ".<wbr>"), name.rpartition(".")[2]
+            yield f"## {heading} {{#{name} data-toc-label={label}}}"
             yield from _entry(page, subject)
 
 
@@ -34,7 +35,7 @@ def _entry(page: Page, subject: Any) -> Iterator[str]:
     yield from _docstring(page, subject.__doc__)
     for name, member in vars(subject).items() if inspect.isclass(subject) else ():
         is_property = isinstance(member, property | cached_property)
-        if name[0] != "_" and (is_property or inspect.isfunction(member)) and member.__doc__:
+        if name[0] != "_" and (is_property or (inspect.isfunction(member) and member.__doc__)):
             call = (
                 "" if is_property else f"({', '.join([*inspect.signature(member).parameters][1:])})"
             )
@@ -75,7 +76,7 @@ def _signature(node: ast.FunctionDef, name: str) -> str:
     returns = f" -> {ast.unparse(node.returns)}" if node.returns else ""
     if len(line := f"{name}({text}){returns}") <= _WIDTH:
         return line
-    parameters = re.split(r", (?=\*|\w+:)", text)
+    parameters = re.split(r", (?=[*/]|\w+:)", text)
     return "\n".join([f"{name}(", *(f"    {each}," for each in parameters), f"){returns}"])
 
 

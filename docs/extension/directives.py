@@ -39,6 +39,7 @@ DIRECTIVES: dict[str, Callable[..., Iterable[str]]] = {
     "verdicts": theorems.verdicts,
 }
 _FENCE_OR_DIRECTIVE = re.compile(rf"{samples.FENCE}|^::: (?P<words>[^\n]+)", re.M | re.S)
+_TEX_AND_STOP = r"\$([^\s$](?:[^$]*[^\s$])?)\$(?!\d)([.,]?)"
 
 
 class _Draw(Preprocessor):
@@ -59,7 +60,8 @@ class _Draw(Preprocessor):
 
 class _InlineMaths(InlineProcessor):
     def handleMatch(self, m: re.Match[str], data: str) -> tuple[str, int, int]:
-        return self.md.htmlStash.store(maths.inline(m[1])), m.start(), m.end()
+        html = f'<span class="with-stop">{maths.inline(m[1])}{m[2]}</span>'
+        return self.md.htmlStash.store(html), m.start(), m.end()
 
 
 class _HangingIndents(Postprocessor):
@@ -94,6 +96,6 @@ class Directives(Extension):
     def extendMarkdown(self, md: Markdown) -> None:
         # Before fenced code (25), before backslash escapes (180), and after raw HTML (30).
         md.preprocessors.register(_Draw(md), "directives", 28)
-        md.inlinePatterns.register(_InlineMaths(r"\$(\S(?:[^$]*\S)?)\$(?!\d)", md), "maths", 185)
+        md.inlinePatterns.register(_InlineMaths(_TEX_AND_STOP, md), "maths", 185)
         md.treeprocessors.register(_WideTables(md), "wide_tables", 4)
         md.postprocessors.register(_HangingIndents(md), "hanging_indents", 5)

@@ -1,4 +1,4 @@
-// The maths, code and picture labels that reach past the window or past a box around them.
+// The maths, code, table cells and picture labels that reach past the window or past a box around them.
 () => {
   document.querySelectorAll("article details").forEach((details) => (details.open = true));
   const isBox = (element) =>
@@ -14,7 +14,7 @@
     }
     return own.right > document.documentElement.clientWidth;
   };
-  return [...document.querySelectorAll("article :is(math, math > *, code, svg text)")]
+  return [...document.querySelectorAll("article :is(math, math > *, code, td, svg text)")]
     .filter(isClipped)
     .map((element) => element.textContent.slice(0, 80));
 }
