@@ -59,6 +59,15 @@ def test_it_works_with_nowhere_to_write(copy, tmp_path):
     assert not list(tmp_path.rglob("*.nb?"))
 
 
+def test_it_works_with_the_compiler_switched_off():
+    code = """
+import fractions, numpy as np, tdref
+print(*tdref.discounted_returns([0, 1], gamma=fractions.Fraction(1, 3)))
+print(tdref.discounted_returns(np.ones(5000), gamma=1.0)[0])
+"""
+    assert python(code, NUMBA_DISABLE_JIT="1").split() == ["1/3", "1", "5000.0"]
+
+
 def estimates(seed, shape=(37, 101), axis=0):
     rng = np.random.default_rng(seed)
     rewards, values, next_values = rng.normal(size=(3, *shape))

@@ -46,6 +46,7 @@ def compiled(function: Callable[..., Any], *, allocates: bool = True) -> Any:
     A loop that creates no array may pass `allocates=False`, which drops reference counting.
     """
     dispatcher = numba.njit(nogil=True, _nrt=allocates, **_OPTIONS)(function)
+    dispatcher.py_func = function  # Under NUMBA_DISABLE_JIT, njit returns the bare function.
     with suppress(RuntimeError):  # No writable folder: compile in every process instead.
         dispatcher._cache = _FormulaCache(function)
     return dispatcher

@@ -120,7 +120,8 @@ class Batch:
         if isinstance(states, Mapping):
             return {key: self._without_terminal(next_states[key], states[key]) for key in states}
         if isinstance(states, tuple):
-            return tuple(map(self._without_terminal, next_states, states))
+            rebuild = getattr(states, "_make", tuple)  # A named tuple keeps its names.
+            return rebuild(map(self._without_terminal, next_states, states))
         if next_states.shape != states.shape or states.shape[:1] != self.shape[:1]:
             raise ValueError(
                 f"states has shape {list(states.shape)} and next_states {list(next_states.shape)}"

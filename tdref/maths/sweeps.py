@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
 
 from tdref.maths.cells import flag_at, offset, read, write
@@ -45,7 +46,7 @@ class Sweep:
                 _along_time(visit, block_visitor(row)),
             )
         )
-        self._has_blocks = carries == 1 and not forward
+        self._has_blocks = carries == 1 and not forward and not numba.config.DISABLE_JIT
 
     def run(
         self, rollout: Rollout, outer: int, steps: int, inner: int, output: np.ndarray | None = None

@@ -6,7 +6,6 @@ unless that one ended an episode.
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -125,9 +124,9 @@ def epsilon_greedy(q: Array, *, epsilon: Number) -> Array:
     if np.any(values != values):
         raise ValueError("q holds NaN, so no action is greedy")
     greedy = values == values.max(-1, keepdims=True)
-    ties: Any = greedy.sum(-1, keepdims=True)
-    if values.dtype == object or arrays.is_exact(epsilon):
-        epsilon, ties = exact(epsilon), ties.astype(object)
+    ties = greedy.sum(-1, keepdims=True)
+    if values.dtype == object:
+        epsilon = exact(epsilon)
     chances = [
         epsilon_greedy_probability(epsilon, values.shape[-1], ties, flag) for flag in (True, False)
     ]

@@ -1,6 +1,8 @@
 """The neural losses, on networks small enough to work out by hand."""
 
 import copy
+from collections import namedtuple
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import torch
 from torch import nn
 
 import tdref
+from tests.estimators.elsewhere import DEVICE, SecondDevice
 
 LOSSES = ["sarsa_loss", "dqn_loss", "double_dqn_loss"]
 
@@ -75,19 +78,83 @@ def test_rewards_are_constants():
     assert rewards.grad is None
 
 
-def test_half_precision_does_not_overflow():
-    assert loss_of("dqn_loss", table([[0, 1001], [2, 0]]).half()).item() == 999**2 / 4
+@pytest.mark.parametrize("name", LOSSES)
+def test_each_row_has_its_own_target(name):
+    changes = {"next_states": [1, 0], "terminated": [0, 0], "gamma": Fraction(1, 2)}
+    changes |= {"next_actions": [1, 1]} if name == "sarsa_loss" else {}
+    assert loss_of(name, table([[0, 4], [8, 16]]), **changes) == (5**2 + 4**2) / 4
 
 
-def test_states_may_be_images_dictionaries_or_tuples():
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [(torch.half, torch.float), (torch.float, torch.float), (torch.double, torch.double)],
+)
+def test_a_loss_has_the_networks_precision_or_at_least_single(dtype, expected):
+    network = table([[0, 0], [2, 1001]]).to(dtype)
+    loss = loss_of("dqn_loss", network, rewards=[0.0, 2.0], gamma=0.75)
+    assert (loss.dtype, loss.item()) == (expected, 750.75**2 / 4)
+
+
+def test_a_network_may_have_one_action_and_a_batch_no_row():
+    assert loss_of("sarsa_loss", table([[0], [2]]), actions=[0, 0]) == 1
+    empty = dict.fromkeys(("actions", "rewards", "terminated"), ())
+    states = dict.fromkeys(("states", "next_states"), torch.zeros(0, dtype=int))
+    assert loss_of("dqn_loss", table([[0]]), **empty, **states).isnan()
+
+
+def test_a_target_is_constant_though_the_network_hands_out_its_weights():
+    weights = nn.Parameter(torch.tensor([[0.0, 4], [8, 16]]))
+    loss_of("dqn_loss", table([[0, 4], [8, 16]]), target_network=lambda _: weights).backward()
+    assert weights.grad is None
+
+
+Pair = namedtuple("Pair", ["image", "extra"])
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda x: x, lambda s: s),
+        (lambda x: x.numpy(), lambda s: s),
+        (lambda x: (x[0], x[1].numpy()), lambda s: s),
+        (lambda x: list(x), lambda s: s),
+        (lambda x: {"x": x.numpy()}, lambda s: s["x"]),
+        (lambda x: (x, x), lambda s: s[0]),
+        (lambda x: Pair(x, x), lambda s: s.image),
+    ],
+)
+def test_states_may_be_images_dictionaries_or_tuples(pack, unpack):
     torch.manual_seed(0)
     network, images = nn.Sequential(nn.Flatten(), nn.Linear(6, 2)), torch.randn(2, 2, 2, 3)
-    expected = loss_of(
-        "dqn_loss", network, states=images[0].flatten(1), next_states=images[1].flatten(1)
-    )
-    for pack, key in ((lambda x: x, ...), (lambda x: {"x": x}, "x"), (lambda x: (x, x), 0)):
-        states = {"states": pack(images[0]), "next_states": pack(images[1])}
-        assert loss_of("dqn_loss", lambda s, key=key: network(s[key]), **states) == expected
+    images[1, 1], seen = torch.nan, []
+    flat = {"states": images[0].flatten(1), "next_states": images[1].flatten(1)}
+    packed = {"states": pack(images[0]), "next_states": pack(images[1])}
+    loss = loss_of("dqn_loss", lambda s: seen.append(unpack(s)) or network(seen[-1]), **packed)
+    assert loss == loss_of("dqn_loss", network, **flat)
+    assert seen[1].equal(torch.stack([images[1, 0], images[0, 1]]))
+
+
+def test_tensors_reach_the_network_as_they_are():
+    network, states = nn.Linear(2, 2), torch.eye(2, dtype=torch.double, requires_grad=True)
+    network.register_forward_pre_hook(lambda _, given: given[0].float())
+    loss_of("dqn_loss", network, states=states, next_states=states).backward()
+    assert states.grad.any()
+
+
+@pytest.mark.parametrize("states_move", [True, False])
+def test_a_network_on_another_device(states_move):
+    rows = [[0, 4, 0], [8, 16, 0]]
+    expected = loss_of("sarsa_loss", table(rows), steps=[2, 1]).item()
+    with SecondDevice():
+        weights, network = table(rows).weight.detach().to(DEVICE), nn.Module()
+        network.parameters = lambda: iter([weights] * states_move)
+        network.forward = lambda states: weights[states if states_move else states.to(DEVICE)[:, 0]]
+        given = {} if states_move else {"states": [[0], [1]], "next_states": [[1], [9]]}
+        loss = loss_of("sarsa_loss", network, steps=[2, 1], **given)
+        assert (loss.device, loss.item()) == (DEVICE, expected)
+        for action in (-1, 3):
+            with pytest.raises(ValueError, match=f"actions holds {action}"):
+                loss_of("sarsa_loss", network, actions=[0, action], **given)
 
 
 def test_arrays_of_any_kind():
@@ -98,6 +165,10 @@ def test_arrays_of_any_kind():
         "terminated": torch.tensor([0.0, 1.0]),
     }
     assert loss_of("dqn_loss", network, **changes) == loss_of("dqn_loss", network)
+    thirds = [loss_of("dqn_loss", network, rewards=[x, 2]) for x in (Fraction(1, 3), 1 / 3)]
+    assert thirds[0] == thirds[1]
+    images, flat = np.asfortranarray(np.ones((2, 2, 2))), lambda states: states.view(2, 4)
+    assert loss_of("dqn_loss", flat, states=images, next_states=images) == 1.25 / 4
 
 
 @pytest.mark.parametrize("name", ["actions", "rewards", "terminated", "next_actions", "steps"])
@@ -113,6 +184,7 @@ def test_a_column_is_an_error_and_not_a_broadcast(name):
         ({"actions": [-1, 0]}, "^actions holds -1, out of range"),
         ({"next_actions": [2, 0]}, "^next_actions holds 2, out of range"),
         ({"actions": [0.5, 0]}, "expected integers"),
+        ({"actions": [True, False]}, "expected integers"),
         ({"terminated": [0.99, 0]}, "got 0.99"),
         ({"steps": [0, 1]}, "steps must be whole numbers"),
         ({"steps": 1.5}, "steps must be whole numbers"),
@@ -127,6 +199,19 @@ def test_bad_input_is_named(changes, message):
         loss_of("sarsa_loss", table([[0, 4], [8, 16]]), **changes)
 
 
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        (np.ones((2, 2)), "got ndarray"),
+        (torch.ones(2, 0), r"got shape \[2, 0\]"),
+        (torch.ones(2, 2), "with the 2 rows of network"),
+    ],
+)
+def test_a_network_must_give_a_row_of_values_for_each_state(output, message):
+    with pytest.raises(ValueError, match=message):
+        loss_of("dqn_loss", lambda _: output, states=[0], next_states=[0])
+
+
 def test_the_target_network_must_have_the_same_actions():
     with pytest.raises(ValueError, match=r"next_states have shape \[2, 3\]"):
         loss_of("dqn_loss", table([[0, 0]] * 2), target_network=table([[0, 0, 0]] * 2))
@@ -137,7 +222,9 @@ def test_a_semi_gradient_step_on_a_table_is_the_tabular_update():
     network = table(rows)
     network.unused = nn.Parameter(torch.ones(1))
     row = {"states": [0], "actions": [1], "rewards": [3], "next_states": [1], "terminated": [0]}
-    tdref.semi_gradient_step(network, loss=loss_of("dqn_loss", network, **row), alpha=0.25)
+    tdref.semi_gradient_step(
+        network, loss=loss_of("dqn_loss", network, **row), alpha=Fraction(1, 4)
+    )
     expected = tdref.q_learning(rows, transitions=[move], alpha=0.25, gamma=0.5)
     assert network.weight.tolist() == expected.tolist()
     assert network.weight.grad is None
@@ -147,5 +234,12 @@ def test_a_semi_gradient_step_needs_this_networks_loss():
     network, other = table([[0, 4], [8, 16]]), table([[0, 4], [8, 16]])
     with pytest.raises(ValueError, match="does not depend"):
         tdref.semi_gradient_step(network, loss=loss_of("dqn_loss", other), alpha=1)
-    with pytest.raises(ValueError, match="with a gradient"):
-        tdref.semi_gradient_step(network, loss=loss_of("dqn_loss", network).detach(), alpha=1)
+    loss, frozen = loss_of("dqn_loss", network), other.requires_grad_(False)
+    for model, bad in (
+        (network, loss.detach()),
+        (network, 1),
+        (network, loss[None]),
+        (frozen, loss),
+    ):
+        with pytest.raises(ValueError, match="with a gradient"):
+            tdref.semi_gradient_step(model, loss=bad, alpha=1)

@@ -110,6 +110,13 @@ def test_watkins_judges_the_next_action_before_the_update():
     assert q.tolist() == [[0, 0]]
 
 
+@pytest.mark.parametrize("end", [(99, 99, True, False), (0, 99, False, True)])
+def test_a_step_reads_nothing_past_an_end(end):
+    learner = new_learner(METHODS["watkins_q_lambda"], np.zeros((1, 1, 1)), 1, 1)
+    tabular_loops.learn(learner, Rates(1, 1, 1), Transition(0, 0, 2, *end), 0)
+    assert learner.flat == 2
+
+
 def test_symbols_pass_through():
     alpha, gamma, lam, r, s, u, v = sympy.symbols("alpha gamma lambda r s u v")
     path = [Transition(0, 0, r, 1, 0), Transition(1, 0, s, terminated=True)]
@@ -136,8 +143,49 @@ def test_tensors_come_back_as_detached_tensors(dtype):
     single = tdref.q_learning(q, **arguments)
     torch.testing.assert_close(single, expected)
     torch.testing.assert_close(tdref.double_q_learning((q, q), **arguments, coins=[1])[1], expected)
+    torch.testing.assert_close(tdref.double_q_learning([q, q], **arguments, coins=[0])[0], expected)
+    with pytest.raises(ValueError, match=r"q\[1\] has shape"):
+        tdref.double_q_learning((q, q[:1]), **arguments, coins=[0])
     assert not single.requires_grad
     assert (q == 1).all()
+
+
+THIRD = Fraction(1, 3)
+
+
+@pytest.mark.parametrize(
+    ("entry", "reward", "alpha", "expected"),
+    [
+        (0, 1, THIRD, THIRD),
+        (0, THIRD, 1, THIRD),
+        (0.0, THIRD, 1, 1 / 3),
+        (0.0, 1, THIRD, np.float64(1 / 3)),
+        (0, 1 / 3, 1, np.float64(1 / 3)),
+        (0, np.float16(1), 1, np.float64(1)),
+        (0.0, 1, sympy.Symbol("alpha"), 1.0 * sympy.Symbol("alpha")),
+        (np.False_, np.True_, THIRD, THIRD),
+    ],
+)
+def test_what_makes_a_result_exact(entry, reward, alpha, expected):
+    move = Transition(0, 0, reward, terminated=True)
+    result = tdref.q_learning([[entry]], transitions=[move], alpha=alpha, gamma=1)[0, 0]
+    assert (type(result), result) == (type(expected), expected)
+
+
+def test_a_pair_of_tables_may_be_of_mixed_kinds():
+    arguments = {"transitions": [], "alpha": 1, "gamma": 1, "coins": []}
+    assert tdref.double_q_learning((torch.ones(1, 1), [[2]]), **arguments).tolist() == [
+        [[1]],
+        [[2]],
+    ]
+    with pytest.raises(ValueError, match=r"q has shape \(1, 1, 1\)"):
+        tdref.double_q_learning([torch.ones(1, 1)], **arguments)
+
+
+def test_only_an_undecided_comparison_is_blamed_on_symbols(monkeypatch):
+    monkeypatch.setattr(tabular_loops, "replay", lambda *_: len(0))
+    with pytest.raises(TypeError, match="has no len"):
+        tdref.sarsa([[0]], transitions=[], alpha=1, gamma=1)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
@@ -152,6 +200,12 @@ def test_nan_reaches_only_what_depends_on_it():
     for row in ([np.nan, 1], [1, np.nan]):
         q = tdref.watkins_q_lambda([[0, 0], [0, 0], row], transitions=path, alpha=1, gamma=1, lam=1)
         np.testing.assert_array_equal(q[:2], [[1, 0], [np.nan, 0]])
+
+
+def test_true_online_starts_each_episode_without_drift():
+    ends = [Transition(state, 0, 1e-20, terminated=True) for state in (1, 2)]
+    values = tdref.true_online_td_lambda([np.nan, 0, 0], transitions=ends, alpha=1, gamma=1, lam=1)
+    assert values[1:].tolist() == [1e-20] * 2
 
 
 def test_an_action_that_is_never_taken_may_be_worth_minus_infinity():
@@ -177,5 +231,9 @@ def test_epsilon_greedy_splits_ties_evenly():
     np.testing.assert_allclose(epsilon_greedy([0.0, 1.0], epsilon=0.1), [0.05, 0.95])
     with pytest.raises(ValueError, match="NaN"):
         epsilon_greedy([np.nan, 1], epsilon=0)
-    with pytest.raises(ValueError, match="last axis"):
-        epsilon_greedy([], epsilon=0)
+    assert epsilon_greedy([HALF, 0, 0], epsilon=1).tolist() == [THIRD] * 3
+    epsilon = sympy.Symbol("epsilon")
+    assert epsilon_greedy([1, 0], epsilon=epsilon).tolist() == [1 - epsilon / 2, epsilon / 2]
+    for no_actions in ([], [[]], 1):
+        with pytest.raises(ValueError, match="last axis"):
+            epsilon_greedy(no_actions, epsilon=0)

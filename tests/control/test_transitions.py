@@ -17,9 +17,9 @@ def sarsa(transitions, table=((0, 0),) * 3, **options):
 
 @pytest.mark.parametrize("field", ["state", "action", "next_state", "next_action"])
 def test_an_index_out_of_range_is_an_error(field):
-    size = 3 if field.endswith("state") else 2
+    size, kind = (3, "states") if field.endswith("state") else (2, "actions")
     for index in (-1, size, 2**64, np.uint64(2**63)):
-        with pytest.raises(ValueError, match=rf"transitions\[1\].{field} is {index}, out of range"):
+        with pytest.raises(ValueError, match=rf"transitions\[1\].{field} is {index}, .* {kind}"):
             sarsa([MOVE, MOVE._replace(**{field: index})])
     for index in (None, 0.0, "0", [0]):
         with pytest.raises(TypeError, match=rf"transitions\[1\].{field} must be an integer"):
@@ -45,6 +45,8 @@ def test_what_is_never_read_may_be_anything():
         [0, 2], transitions=[Transition(0, "a", 1, 1)], alpha=1, gamma=1, lam=1
     )
     assert values.tolist() == [3, 2]
+    path = {"transitions": [Transition(0, 0, 1, 0)] * 2, "alpha": 1, "gamma": 1}
+    assert tdref.q_learning([[0]], **path, n=2) == tdref.watkins_q_lambda([[0]], **path, lam=0) + 1
 
 
 def test_other_records_are_read_by_name_or_in_full():
@@ -65,10 +67,11 @@ def test_other_records_are_read_by_name_or_in_full():
         (MOVE, "got one Transition"),
         (None, "got one NoneType"),
         ([(0, 1, 1.0, 2, True)], "a tuple of all its fields"),
+        ([1], "a tuple of all its fields"),
         ([{"obs": 0}], "wrong fields"),
         ([Transition(0, 1, 1.0, 2, True)], "pass a flag by name"),
         ([MOVE._replace(terminated=0.99)], r"transitions\[0\].terminated must be a Boolean"),
-        ([MOVE._replace(truncated=[1])], r"transitions\[0\].truncated must be a Boolean"),
+        ([MOVE._replace(truncated=np.ones(1))], r"transitions\[0\].truncated must be a Boolean"),
         ([MOVE._replace(reward=None)], "reward holds None"),
         ([MOVE._replace(reward=[1])], "expected one number"),
     ],
@@ -103,6 +106,7 @@ def test_a_break_in_the_path_must_be_marked(name, options):
         ("sarsa", (3, 2), {"n": 0}, "n is 0"),
         ("expected_sarsa", (3, 2), {"epsilon": 2}, "epsilon is 2"),
         ("sarsa_lambda", (3, 2), {"lam": 1, "trace": "dutch"}, "trace must be one of"),
+        ("sarsa_lambda", (3, 2), {"lam": 1, "trace": []}, "trace must be one of"),
         ("td_lambda", (3, 2), {"lam": 1}, "values has shape"),
         ("double_q_learning", (3, 2), {"coins": [0]}, r"expected \(2, states, actions\)"),
         ("double_q_learning", (3, 3, 2), {"coins": [0]}, r"expected \(2, states, actions\)"),

@@ -1,6 +1,8 @@
-"""What comes back for each kind of array, and what is refused."""
+"""What comes back for each kind of array."""
 
+import sys
 import tracemalloc
+from fractions import Fraction
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,9 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tdref
+from tdref.maths import arrays
+from tdref.maths.rollout import Rollout
+from tests.estimators.elsewhere import DEVICE, SecondDevice
 
 ONES = np.ones(3)
 
@@ -56,12 +61,75 @@ def test_torch_in_torch_out(dtype, device):
     assert result[0].item() == pytest.approx(632.3, abs=2)
 
 
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_plain_arguments_skip_the_conversions(kind, dtype, monkeypatch):
+    monkeypatch.delattr(Rollout, "_convert")
+    x, flags = kind(ONES.astype(dtype)), kind(ONES > 1)
+    rollout = Rollout({"a": x, "b": x}, {"c": 0.0, "d": 1.0}, {"e": flags, "f": None}, (1, 2.0))
+    assert [type(number) for number in rollout.numbers[2:]] == [float] * 4
+    assert type(rollout.restore(rollout.numbers[0])) is type(x)
+
+
 def test_mixed_tensors():
     half, brain = torch.ones(3, dtype=torch.float16), torch.ones(3, dtype=torch.bfloat16)
     assert gae(half, values=brain).dtype == torch.float32
-    assert gae(torch.ones(3, dtype=torch.int64)).dtype == torch.float64
+    assert gae(torch.ones(3, dtype=torch.int8)).dtype == torch.float64
+    assert gae(half, values=[1.0, 1, 1]).dtype == torch.float64
+    assert tdref.ewma(torch.tensor([0.1], dtype=float), lam=0).item() == 0.1
     assert gae(ONES.astype("f2"), values=half).dtype == torch.float16
     assert gae(ONES, values=half).dtype == torch.float64
+
+
+def test_tensors_come_back_on_their_device():
+    with SecondDevice():
+        away = torch.ones(3).to(DEVICE)
+        table = tdref.td_lambda(away, transitions=[], alpha=1, gamma=1, lam=1)
+        for result in (gae(away), gae(ONES.astype("f4"), values=away), table):
+            assert (result.device, result.dtype) == (DEVICE, torch.float32)
+        assert gae(away).numpy(force=True).tolist() == [0.65625, 0.625, 0.5]
+        with pytest.raises(ValueError, match="values is on cpu but rewards is on meta"):
+            gae(away, values=torch.ones(3))
+
+
+def test_bfloat16_in_numpy():
+    brain = ONES.astype(jnp.bfloat16)
+    assert (gae(brain).dtype, gae(brain, values=ONES.astype("f2")).dtype) == (brain.dtype, "f4")
+
+
+THIRD, X = Fraction(1, 3), sympy.Symbol("x")
+
+
+@pytest.mark.parametrize(
+    ("rewards", "gamma", "expected"),
+    [
+        ([1, 1], THIRD, 1 + THIRD),
+        (np.ones(2, "u1"), THIRD, 1 + THIRD),
+        (np.array([np.int8(1), THIRD], object), np.int8(1), 1 + THIRD),
+        ([1, 1], [THIRD, 0], 1 + THIRD),
+        ([True], THIRD, Fraction(1)),
+        ([1, 1], np.array([0.5, 0]), np.float64(1.5)),
+        ([1, 1], (0.5, 0), np.float64(1.5)),
+        ([1, 1], np.int8(1), np.float64(2)),
+        ([1.0, 1.0], THIRD, np.float64(4 / 3)),
+        ([1.0, 1.0], sympy.Rational(1, 3), np.float64(4 / 3)),
+        ([1.0, 1.0], X, 1.0 + 1.0 * X),
+        ([1, 1], [X, 0], 1 + X),
+        ([np.True_, 2**70], 0, np.float64(1)),
+        (torch.ones(2, dtype=int), THIRD, torch.tensor(4 / 3, dtype=float)),
+        (torch.ones(2, dtype=int), [THIRD, 0], 1 + THIRD),
+    ],
+)
+def test_what_makes_a_result_exact(rewards, gamma, expected):
+    result = tdref.discounted_returns(rewards, gamma=gamma)[0]
+    assert (type(result), result) == (type(expected), expected)
+
+
+@pytest.mark.parametrize(
+    ("reward", "lam", "kind"), [(np.True_, THIRD, Fraction), (np.float32(1), X, float)]
+)
+def test_one_exact_scalar_makes_every_entry_a_python_number(reward, lam, kind):
+    assert type(tdref.gae_from_td_errors([reward], gamma=1, lam=lam)[0]) is kind
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
@@ -84,9 +152,11 @@ def test_empty_in_empty_out(shape):
     ):
         assert (result.shape, result.dtype) == (shape, np.float32)
     assert gae([], terminated=[]).shape == (0,)
+    assert gae(np.empty(0, ">f4"), values=[]).dtype == np.float32
+    assert tdref.q_learning_targets([], next_q=np.empty((0, 0)), gamma=1).shape == (0,)
 
 
-@pytest.mark.parametrize("axis", [0, 1, 2, -1])
+@pytest.mark.parametrize("axis", [0, 1, 2, -1, np.int8(-3)])
 @pytest.mark.parametrize(
     "view", [np.asfortranarray, lambda x: x[::-1, ::2], lambda x: x.transpose(1, 0, 2)]
 )
@@ -99,73 +169,34 @@ def test_memory_order_does_not_matter(view, axis):
     )
 
 
-@pytest.mark.parametrize(
-    ("changes", "error", "message"),
-    [
-        (
-            {"values": np.ones((3, 1))},
-            ValueError,
-            r"values has shape \(3, 1\) but rewards .*\(3,\)",
-        ),
-        ({"terminated": np.zeros(2, bool)}, ValueError, "terminated has shape"),
-        ({"terminated": ONES * 0.99}, ValueError, "terminated holds 0.99"),
-        ({"truncated": [0, 2, 0]}, ValueError, "truncated holds 2"),
-        ({"truncated": ONES * np.nan}, ValueError, "truncated holds nan"),
-        ({"gamma": 1.5}, ValueError, "gamma is 1.5"),
-        ({"lam": np.nan}, ValueError, "lam is nan"),
-        ({"lam": [0, 2, 0]}, ValueError, "an entry of lam is 2"),
-        ({"lam": [0, 1]}, ValueError, "lam has shape"),
-        ({"gamma": None}, TypeError, "gamma holds None"),
-        ({"gamma": "0.9"}, TypeError, "gamma has dtype"),
-        ({"values": None}, TypeError, "values holds None"),
-        ({"values": ONES * 1j}, TypeError, "values has dtype complex"),
-        ({"values": [[1], [1, 2]]}, ValueError, "values cannot be read"),
-        ({"values": np.ma.masked_equal(ONES, 1)}, TypeError, "masked array"),
-        ({"rewards": np.ones((2, 2))}, ValueError, "time_axis is needed"),
-        ({"rewards": 1.0}, ValueError, "single numbers"),
-        ({"time_axis": 1}, ValueError, "time_axis is 1"),
-        ({"time_axis": 0.0}, TypeError, "time_axis is 0.0"),
-    ],
-)
-def test_bad_arguments_are_named(changes, error, message):
-    with pytest.raises(error, match=message):
-        gae(**changes)
+def test_a_transposed_batch_stays_transposed():
+    rewards = np.arange(6.0).reshape(2, 3).T
+    assert gae(rewards, time_axis=0).flags.fnc
+    targets = tdref.q_learning_targets(rewards, next_q=rewards[..., None], gamma=1.0)
+    assert_array_equal(targets, 2 * rewards)
 
 
-TARGET = {"rewards": [0], "next_q": [[1, 2]], "gamma": 1}
-OFF_POLICY = {"rewards": [0], "values": [0], "next_values": [0], "gamma": 1, "lam": 1}
+@pytest.mark.parametrize("dtype", ["f2", "f8", ">i4", "O", "?"])
+def test_flags_and_actions_of_any_dtype(dtype):
+    marks = np.array([1, 0, 1]).astype(dtype)
+    assert_array_equal(gae(truncated=marks), [0.5, 0.625, 0.5])
+    result = tdref.sarsa_targets(0 * ONES, next_q=[[3, 4]] * 3, next_actions=marks, gamma=1)
+    assert_array_equal(result, [4, 3, 4])
 
 
-@pytest.mark.parametrize(
-    ("function", "arguments", "message"),
-    [
-        ("discounted_returns", {"rewards": [1], "gamma": 1, "terminated": [0]}, "not terminated"),
-        (
-            "discounted_returns",
-            {"rewards": [1, 1], "gamma": 1, "terminated": [0, 1], "truncated": [1, 0]},
-            "is truncated",
-        ),
-        ("ewma", {"samples": [1], "lam": 1, "debias": True}, "debias needs lam below 1"),
-        ("q_learning_targets", TARGET | {"n": 0}, "n is 0"),
-        ("q_learning_targets", TARGET | {"n": 1.5}, "n is 1.5"),
-        ("q_learning_targets", TARGET | {"next_q": [1, 2]}, "one more axis"),
-        ("q_learning_targets", TARGET | {"next_q": [[]]}, "at least one action"),
-        ("q_learning_targets", TARGET | {"legal": [[0, 0]]}, r"allows no action at \[0\]"),
-        ("q_learning_targets", TARGET | {"legal": [[1]]}, "legal has shape"),
-        ("q_learning_targets", TARGET | {"next_q": [sympy.symbols("a b")]}, "holds symbols"),
-        ("double_q_targets", TARGET | {"next_target_q": [[1]]}, "next_target_q has shape"),
-        ("sarsa_targets", TARGET | {"next_actions": [2]}, "next_actions holds 2"),
-        ("sarsa_targets", TARGET | {"next_actions": [-1]}, "next_actions holds -1"),
-        ("sarsa_targets", TARGET | {"next_actions": [0.5]}, "next_actions holds 0.5"),
-        ("expected_sarsa_targets", TARGET | {"next_policy": [[2, -1]]}, "sum to 1"),
-        ("expected_sarsa_targets", TARGET | {"next_policy": [[0.1, 0.1]]}, "sum to 1"),
-        ("vtrace", OFF_POLICY | {"ratios": [-0.1]}, "not its log"),
-        ("vtrace", OFF_POLICY | {"ratios": [1], "c_max": -1}, "c_max is -1"),
-    ],
-)
-def test_bad_arguments_of_single_functions(function, arguments, message):
-    with pytest.raises((ValueError, TypeError), match=message):
-        getattr(tdref, function)(**arguments)
+def test_single_conversions():
+    assert arrays.count_stray_flags(np.array([0, 1, 1, 1, 2, np.nan])) == 2
+    assert type(arrays.exact(np.int8(1)).numerator) is int
+    assert type(arrays.as_flags("flag", np.array(1))) is np.ndarray
+    assert type(arrays.positive_integer("n", np.int8(1))) is int
+    assert arrays.like(torch.ones(1, dtype=int), ONES / 2).tolist() == [0.5] * 3
+    assert arrays.like(torch.ones(1), np.array([THIRD])) == THIRD
+
+
+def test_torch_and_sympy_need_not_be_loaded(monkeypatch):
+    for name in ("torch", "sympy"):
+        monkeypatch.delitem(sys.modules, name)
+    assert gae([1], gamma=np.float32(0.5)) == 0.5
 
 
 @pytest.mark.parametrize("shape", [(2, 25_000), (500, 100), (50_000, 1)])

@@ -1,12 +1,18 @@
 """Large inputs take other loops than small ones. Each must give the exact loop's result."""
 
+from concurrent.futures import Future
 from fractions import Fraction
+from functools import partial
+from types import SimpleNamespace
+from unittest.mock import Mock
 
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import tdref
+from tdref.maths import parallel, returns, rows, sweeps, targets, windows
 
 CRITIC = ("rewards", "values", "next_values", "terminated", "truncated")
 CALLS = [
@@ -15,16 +21,42 @@ CALLS = [
     ("vtrace", (*CRITIC, "ratios"), {"gamma": 0.75, "lam": 0.5}),
     ("token_gae", ("rewards", "values", "mask"), {"gamma": 0.75, "lam": 0.5}),
     ("ewma", ("samples",), {"lam": 0.5, "debias": True}),
+    (
+        "retrace",
+        ("action_values", *CRITIC[::2], "terminated", "ratios"),
+        {"gamma": 0.75, "lam": 0.5},
+    ),
+    ("ewma", ("samples",), {"lam": 0.5}),
     ("lambda_returns", ("rewards", *CRITIC[2:]), {"gamma": 0.75, "lam": 0.5}),
     ("n_step_advantages", CRITIC, {"gamma": 0.75, "n": 3}),
 ]
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((3, 811), 0), ((2, 61, 19), 1), ((29, 83), 1)])
-@pytest.mark.parametrize(("name", "arrays", "scalars"), CALLS)
-def test_large_floats_match_fractions(name, arrays, scalars, shape, axis):
-    rng = np.random.default_rng(0)
-    rates = {"terminated": 0.03, "truncated": 0.03, "mask": 0.8}
+@pytest.fixture
+def small_limits(monkeypatch):
+    """Small inputs take the loops of large ones, with short buffers and in three shares.
+
+    The first share runs last, so one that overwrites what another reads always shows.
+    """
+
+    def at_once(work, *share):
+        future = Future()
+        future.set_result(work(*share))
+        return future
+
+    monkeypatch.setattr(parallel, "_pool", lambda: SimpleNamespace(submit=at_once))
+    monkeypatch.setattr(sweeps, "VECTOR_SIZE", 0)
+    monkeypatch.setattr(targets, "_WORTH_COMPILING", 0)
+    for module in (sweeps, windows):
+        monkeypatch.setattr(module, "buffer_length", lambda entries: 4)
+    monkeypatch.setattr(parallel, "THREADS", 3)
+    monkeypatch.setattr(parallel, "SMALLEST_SHARE", 1)
+
+
+def problem(call, shape, axis):
+    """Float arguments bound to a function, and the exact result."""
+    (name, arrays, scalars), rng = CALLS[call], np.random.default_rng(call)
+    rates = {"terminated": 0.06, "truncated": 0.06, "mask": 0.8}
     drawn = {
         key: rng.random(shape) < rates[key] if key in rates else rng.integers(0, 9, shape) / 8
         for key in arrays
@@ -32,28 +64,48 @@ def test_large_floats_match_fractions(name, arrays, scalars, shape, axis):
     exact = {key: x if key in rates else np.vectorize(Fraction)(x) for key, x in drawn.items()}
     function = getattr(tdref, name)
     expected = np.array(function(**exact, **scalars, time_axis=axis), float)
-    assert_allclose(function(**drawn, **scalars, time_axis=axis), expected, rtol=0, atol=1e-13)
+    return partial(function, **drawn, **scalars, time_axis=axis), expected
 
 
-def test_a_window_is_a_rollout_cut_short():
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 5, 19), 1), ((3, 7, 3), 1), ((7, 19), 1), ((5, 16), 1), ((7, 9), 1)]
+)
+@pytest.mark.parametrize("call", range(len(CALLS)))
+def test_each_loop_matches_fractions(call, shape, axis, small_limits):
+    compute, expected = problem(call, shape, axis)
+    assert_allclose(compute(), expected, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 811), 0), ((2, 61, 19), 1), ((29, 83), 1)])
+@pytest.mark.parametrize("call", range(len(CALLS)))
+def test_large_floats_match_fractions(call, shape, axis):
+    compute, expected = problem(call, shape, axis)
+    assert_allclose(compute(), expected, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("n", [1, 2, 4, 9])
+def test_a_window_is_a_rollout_cut_short(n, small_limits):
     rng = np.random.default_rng(1)
-    rewards, next_values = rng.normal(size=(2, 300, 3))
-    truncated = rng.random((300, 3)) < 0.1
-    result = tdref.n_step_returns(
-        rewards, next_values=next_values, truncated=truncated, gamma=0.9, n=5, time_axis=0
-    )
-    for t in range(300):
-        rows = slice(t, t + 5)
-        cut = {"next_values": next_values[rows], "truncated": truncated[rows]}
-        expected = tdref.discounted_returns(rewards[rows], gamma=0.9, time_axis=0, **cut)[0]
-        assert_allclose(result[t], expected, rtol=0, atol=1e-13)
+    rewards, next_values = rng.normal(size=(2, 2, 9, 3))
+    terminated, truncated = rng.random((2, *rewards.shape)) < 0.1
+    given = {"rewards": rewards, "terminated": terminated, "truncated": truncated}
+    common = {"gamma": 0.9, "time_axis": 1}
+    expected = np.empty(rewards.shape)
+    for t in range(9):
+        cut = {key: x[:, t : t + n] for key, x in (given | {"next_values": next_values}).items()}
+        expected[:, t] = tdref.discounted_returns(**cut, **common)[:, 0]
+    for result in (
+        tdref.n_step_returns(**given, next_values=next_values, n=n, **common),
+        tdref.q_learning_targets(**given, next_q=next_values[..., None], n=n, **common),
+    ):
+        assert_allclose(result, expected, rtol=0, atol=1e-13)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
-@pytest.mark.parametrize("steps", [16, 17, 31, 100, 4001])
-def test_blocks_along_time_keep_poison_in_its_episode(steps, poison):
+@pytest.mark.parametrize("steps", [16, 17, 31, 100, 401])
+def test_blocks_along_time_keep_poison_in_its_episode(steps, poison, small_limits):
     rng = np.random.default_rng(steps)
-    shape = (4001 // steps, steps)
+    shape = (401 // steps, steps)
     terminated, truncated = rng.random((2, *shape)) < 0.04
     rewards = np.where(rng.random(shape) < 0.01, poison, rng.normal(size=shape))
     next_values = np.where(terminated, np.nan, rng.normal(size=shape))
@@ -68,15 +120,67 @@ def test_blocks_along_time_keep_poison_in_its_episode(steps, poison):
 
 
 @pytest.mark.parametrize("actions", [5, 19])
-def test_large_tables_of_action_values(actions):
+def test_tables_of_action_values(actions, small_limits):
     rng = np.random.default_rng(0)
-    online, target = rng.normal(size=(2, 7001, actions))
-    policy, legal = rng.dirichlet(np.ones(actions), 7001), rng.random(online.shape) < 0.5
+    online, target = rng.normal(size=(2, 13, actions))
+    policy, legal = rng.dirichlet(np.ones(actions), 13), rng.random(online.shape) < 0.5
     legal[:, 2], online[5, 3] = True, np.nan
     best = np.where(legal, online, -np.inf).argmax(1)
-    given = {"rewards": np.zeros(7001), "next_q": online, "gamma": 1.0}
+    given = {"rewards": np.zeros(13), "next_q": online, "gamma": 1.0}
     assert_allclose(tdref.q_learning_targets(**given), online.max(1), rtol=0)
     double = tdref.double_q_targets(**given, next_target_q=target, legal=legal)
-    assert_allclose(double, target[range(7001), best], rtol=0)
+    assert_allclose(double, target[range(13), best], rtol=0)
+    taken = tdref.sarsa_targets(**given, next_actions=best)
+    assert_allclose(taken, online[range(13), best], rtol=0)
     expected = tdref.expected_sarsa_targets(**given, next_policy=policy)
     assert_allclose(expected, (policy * online).sum(1), rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize("row", range(6))
+def test_the_first_bad_row_is_named_in_any_share(row, small_limits):
+    bad = (np.arange(6) >= row).reshape(3, 2)
+    given = {"rewards": np.zeros((3, 2)), "next_q": np.zeros((3, 2, 5)), "gamma": 1.0}
+    good = np.repeat(~bad[..., None], 5, -1)
+    for call in (
+        partial(tdref.sarsa_targets, next_actions=5 * bad),
+        partial(tdref.double_q_targets, next_target_q=given["next_q"], legal=good),
+        partial(tdref.expected_sarsa_targets, next_policy=good / 5),
+    ):
+        with pytest.raises(ValueError, match=rf"at \[{row // 2}, {row % 2}\]"):
+            call(**given)
+
+
+@pytest.mark.parametrize(
+    ("shape", "loop"),
+    [
+        ((1, 16, 16), "_across_batch"),
+        ((3, 16, 1), "_along_time"),
+        ((3, 15, 1), "_in_pairs"),
+        ((1, 16, 15), "_in_pairs"),
+    ],
+)
+def test_a_layout_takes_the_loop_made_for_it(shape, loop, small_limits, monkeypatch):
+    monkeypatch.setattr(returns._ERROR_SUMS, loop, taken := Mock())
+    tdref.gae_from_td_errors(np.ones(shape), gamma=1.0, lam=1.0, time_axis=1)
+    assert taken.call_count == 3
+
+
+@pytest.mark.parametrize(
+    ("n", "in_place", "zero", "shares"),
+    [(1, True, 0.0, 2), (2, False, 0.0, 3), (2, True, 0.0, 1), (2, False, Fraction(0), 1)],
+)
+def test_which_windows_are_shared(n, in_place, zero, shares, small_limits, monkeypatch):
+    monkeypatch.setattr(parallel, "SMALLEST_SHARE", 4)
+    monkeypatch.setattr(returns.RETURNS, "_loop", loop := Mock())
+    zeros = np.full(8, zero)
+    if in_place:
+        tdref.q_learning_targets(zeros, next_q=zeros[:, None], gamma=1.0, n=n)
+    else:
+        tdref.n_step_returns(zeros, next_values=zeros, gamma=1.0, n=n)
+    assert (loop.py_func if zeros.dtype == object else loop).call_count == shares
+
+
+def test_blocks_are_not_used_with_the_compiler_switched_off(small_limits, monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    monkeypatch.setattr(returns, "_ERROR_SUMS", sweeps.Sweep(rows.error_sum_row))
+    assert tdref.gae_from_td_errors(np.ones(20), gamma=1.0, lam=1.0)[0] == 20

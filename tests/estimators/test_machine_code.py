@@ -1,0 +1,67 @@
+"""The pieces that exist only when compiled, each against its Python original."""
+
+import sys
+
+import numba
+import numpy as np
+import pytest
+import sympy
+from numpy.testing import assert_allclose
+
+from tdref.maths import cells, rows, tabular_loops
+from tdref.maths.lanes import WIDTH, block_visitor
+
+
+@pytest.mark.parametrize(
+    ("row", "inputs", "results", "dtype", "flag_types"),
+    [
+        (rows.vtrace_row, "aaaassss", 2, "f8", ["?", "f8"]),
+        (rows.lambda_return_row, "aasa", 1, "f4", ["f4", None]),
+        (rows.advantage_row, "aaas", 1, "f8", ["?", "?"]),
+    ],
+    ids=["vtrace", "lambda_returns", "advantages"],
+)
+def test_a_block_is_its_rows_one_by_one(row, inputs, results, dtype, flag_types):
+    """Each of `inputs` is an array or a scalar."""
+    rng, size, visit_block = np.random.default_rng(0), WIDTH + 3, block_visitor(row)
+    visit = numba.njit(lambda a, b, c, first, last, carry: visit_block(a, b, c, first, last, carry))
+    for last in [*range(-1, WIDTH)] * 4:
+        drawn = rng.uniform(0.6, 1, (len(inputs), size)).astype(dtype)
+        drawn[0, rng.integers(4 * size) % (2 * size) :][:1] = np.nan
+        numbers = tuple(x if k == "a" else float(x[0]) for k, x in zip(inputs, drawn, strict=True))
+        rate = rng.choice([0, 0.2]) * (last >= 0)
+        flags = tuple(kind and (rng.random(size) < rate).astype(kind) for kind in flag_types)
+        outputs, expected = np.zeros((2, results, size), dtype)
+        leaving, carry = visit(numbers, flags, tuple(outputs), 2, last, 3.0), (3.0,)
+        for i in reversed(range(2, 2 + WIDTH)):
+            terminated, truncated = (cells.flag_at(flag, i) for flag in flags)
+            given = tuple(map(float, cells.read(numbers, i)))
+            expected[:, i], carry = row(given, terminated, truncated or i == 2 + last, carry)
+        assert_allclose(outputs, expected, rtol=np.finfo(dtype).eps, atol=1e-13)
+        assert_allclose(leaving, carry[0], rtol=0, atol=1e-13)
+
+
+def test_cells():
+    @numba.njit
+    def use(sources, flags, targets):
+        row = cells.read(sources, cells.offset(1))
+        cells.write(targets, 1, row)
+        marks = cells.flag_at(flags, 0), cells.flag_at(flags, 1), cells.flag_at(None, 0)
+        return row[0] + row[1], marks, cells.clip(row[2], 4.0), cells.clip(np.nan, 4.0)
+
+    big, one = np.array([[0, 2**24], [0, 1]], np.float32)
+    targets = np.zeros((3, 2))
+    total, marks, clipped, nan = use((big, one, 5.0), one, tuple(targets))
+    assert (total, marks, clipped, np.isnan(nan)) == (2**24 + 1, (False, True, False), 4, True)
+    assert targets.tolist() == [[0, 2**24], [0, 1], [0, 5]]
+
+
+def test_clip_on_symbols():
+    x = sympy.Symbol("x")
+    assert cells.clip(x, 1) == cells.clip(1, x) == sympy.Min(x, 1)
+
+
+def test_a_trace_vanishes_once_it_is_subnormal():
+    vanished = numba.njit(lambda trace: tabular_loops._vanished(trace))
+    traces = [0.0, sys.float_info.min / 2, sys.float_info.min, -1.0]
+    assert list(map(vanished, traces)) == [True, True, False, False]
