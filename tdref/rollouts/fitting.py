@@ -10,7 +10,7 @@ from tdref.rollouts.excerpts import Excerpt
 from tdref.rollouts.residuals import Parameters, errors, judge
 
 _BOUNDS = {"gamma": (0, 1), "lam": (0, 1), "gain": (1e-30, np.inf), "offset": (-np.inf, np.inf)}
-_NUDGE, _RIDGE, _MOST_ROUNDS = 1e-5, 1e-6, 25
+_NUDGE, _RIDGE, _MOST_ROUNDS = 1e-5, 1e-6, 20
 _VAGUE = 0.05  # A γ or λ that could be off by this much is not reported.
 
 
@@ -25,16 +25,17 @@ class Fit:
 
     def solve(self, start: Parameters, robust: bool) -> Parameters:
         """Gauss–Newton. If `robust`, each round listens only to the rows that agree best."""
-        parameters, last_cost = start, np.inf
+        parameters = start
         for _ in range(_MOST_ROUNDS if self.free else 0):
             slopes, residuals = self._linearised(parameters)
             if robust and residuals.size > len(self.free) + 1:
                 agreeing = _consensus(slopes, residuals)
                 slopes, residuals = slopes[agreeing], residuals[agreeing]
-            cost = np.abs(residuals).mean() if residuals.size else 0
-            if not 0 < cost < np.inf or 0.9 * last_cost < cost < 1.1 * last_cost:
+            if not residuals.any():
                 break
-            parameters, last_cost = self._stepped(parameters, slopes, residuals), cost
+            parameters, step = self._stepped(parameters, slopes, residuals)
+            if np.abs(slopes @ step).mean() < 1e-4 + np.abs(residuals).mean() / 20:
+                break
         return parameters
 
     def tidy(self, parameters: Parameters) -> Parameters:
@@ -97,7 +98,10 @@ class Fit:
         usable = base.checked & np.isfinite(slopes).all(-1)
         return slopes[usable], (base.errors / base.allowed)[usable]
 
-    def _stepped(self, at: Parameters, slopes: np.ndarray, residuals: np.ndarray) -> Parameters:
+    def _stepped(
+        self, at: Parameters, slopes: np.ndarray, residuals: np.ndarray
+    ) -> tuple[Parameters, np.ndarray]:
+        """The next parameters, kept within their bounds, and the step to them."""
         values = np.array([getattr(at, name) for name in self.free])
         units = np.array([self._unit(name) for name in self.free])
         low, high = np.array([_BOUNDS[name] for name in self.free]).T
@@ -106,7 +110,8 @@ class Fit:
         if blocked.any():
             step = _least_squares(slopes * ~blocked, residuals)
         moved = np.clip(values + step * units, low, high)
-        return at._replace(**dict(zip(self.free, moved.tolist(), strict=True)))
+        changes = dict(zip(self.free, moved.tolist(), strict=True))
+        return at._replace(**changes), (moved - values) / units
 
 
 def _least_squares(slopes: np.ndarray, residuals: np.ndarray) -> np.ndarray:

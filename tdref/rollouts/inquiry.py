@@ -204,7 +204,8 @@ class Inquiry:
         own = self.screen(explanation)
         base = self.screen(Explanation(self.baseline.theory, parameters))
         odds = np.fmin(own.allowed / np.abs(base.errors), 1).min(0)[base.wrong & own.checked]
-        return own.checked.sum() > len(self.free) and odds.prod() < _CHANCE
+        is_pair = len(theory.names) > len(self.declared) + 1  # There are far more of those to try.
+        return own.checked.sum() > len(self.free) and odds.prod() < _CHANCE ** (1 + 2 * is_pair)
 
     def _pairs(self, singles: list[Theory]) -> Iterator[Theory]:
         """Pairs of forms that between them touch every wrong row, and that spoil no right one."""

@@ -66,12 +66,11 @@ def _is_no_coincidence(inquiry: Inquiry, explanation: Explanation) -> bool:
     implied = (window.rows["next_values"] + base.errors[0] / weight)[gained]
     others, moves = values[window.counted], np.abs(np.diff(values, axis=0))[window.counted[:-1]]
     span, chance = max(np.ptp(others), np.abs(others).max()), 1.0
-    for bootstrap, slack, value in zip(
-        implied, base.allowed[0][gained] / weight, values[gained], strict=True
-    ):
+    rows = np.column_stack([implied, base.allowed[0][gained] / weight, values[gained]])
+    for bootstrap, slack, value in np.unique(rows, axis=0):  # Equal columns count once.
         repeats = ((np.abs(others - bootstrap) <= slack).sum() - 1) / others.size
-        stalls = np.mean(moves <= slack) if moves.size and abs(bootstrap - value) <= slack else 0
-        # A critic that often gives this number may well give it at every time limit.
-        often = max(repeats, stalls) > 0.1
-        chance *= 1 if often else max(repeats, stalls, slack / max(span, slack))
+        stalls = np.mean(moves <= slack) if moves.size else 0
+        share = max(repeats, stalls * (abs(bootstrap - value) <= slack or stalls > 0.9))
+        # A critic that often gives this number, or hardly varies, may well give it every time.
+        chance *= 1 if share > 0.1 else max(share, slack / max(span, slack))
     return chance < _CHANCE

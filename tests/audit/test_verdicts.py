@@ -224,6 +224,17 @@ def test_degenerate_rows_determine_less():
     assert silent.undetectable == list(REFERENCES["gae"].variants)
 
 
+@pytest.mark.parametrize(("gamma", "lam"), [(0.999, 0.999), (0.9, 0)])
+@pytest.mark.parametrize("terminations", [0, 0.1])
+def test_a_constant_critic_raises_no_alarm(gamma, lam, terminations):
+    run = collect(terminations=terminations)
+    ones = np.ones_like(run["values"])
+    run |= {"rewards": ones, "values": 2 * ones, "next_values": 2 * ones}
+    rollout = saved(run, view=FLAGS_ONLY, gamma=gamma, lam=lam)
+    assert outcome(rollout).passed
+    assert outcome(normalized(rollout)).passed
+
+
 def test_td_errors_are_summed():
     rollout = saved(RUN, view=("td_errors", "dones"))
     assert passes_whole(outcome(rollout, gamma=GAMMA))
