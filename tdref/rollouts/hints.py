@@ -149,7 +149,7 @@ def reads_as_starts(saved: Saved, verdict: Verdict, given: Mapping[str, float]) 
     before, at, after = (rows[flagged] for rows in (values[:-2], values[1:-1], values[2:]))
     votes = np.sign(np.abs(at - before) - np.abs(after - at))
     # A smooth critic shows the resets, so there it is enough that it does not side with `dones`.
-    is_smooth = np.abs(np.diff(values, axis=0)).mean() < np.abs(values - values.mean()).mean() / 2
+    is_smooth = votes.size and np.median(np.abs(np.diff(values, axis=0))) < values.std() / 2
     needed = -(votes.size**0.5) if is_smooth else max(votes.size**0.5, votes.size / 2)
     completed = "last_done" in recording.held or saved.lookalikes("last_done")
     if not completed and votes.sum() < needed:
