@@ -112,10 +112,8 @@ def _globals_of(function: FunctionType) -> tuple[Any, ...]:
     """The globals that `function` names, also as attributes of a tdref module."""
     names = list(_names_in(function.__code__))
     found = [function.__globals__.get(name) for name in names]
-    for module in list(found):
-        if isinstance(module, ModuleType) and module.__name__.startswith("tdref."):
-            found += [vars(module).get(name) for name in names]
-    return tuple(found)
+    modules = [x for x in found if isinstance(x, ModuleType) and x.__name__.startswith("tdref.")]
+    return (*found, *(vars(module).get(name) for module in modules for name in names))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -117,6 +117,11 @@ class Batch:
 
         Masking the network's output would not do: batch normalisation spreads NaN to other rows.
         """
+        if _parts(states) != _parts(next_states):
+            raise ValueError(
+                f"states holds {_parts(states)} but next_states {_parts(next_states)}; "
+                "expected the same parts"
+            )
         if isinstance(states, Mapping):
             return {key: self._without_terminal(next_states[key], states[key]) for key in states}
         if isinstance(states, tuple):
@@ -133,9 +138,15 @@ class Batch:
         return states.where(terminated, next_states)
 
 
+def _parts(states: Any) -> Any:
+    if isinstance(states, _torch().Tensor):
+        return "one tensor"
+    return set(states) if isinstance(states, Mapping) else f"a tuple of {len(states)}"
+
+
 def _as_tensor(name: str, values: Any) -> Tensor:
     torch = _torch()
-    if isinstance(values, torch.Tensor):
+    if isinstance(values, torch.Tensor) and not values.is_complex():
         return values
     array = to_numpy(name, values)
     dtype = array.dtype.newbyteorder("=") if array.dtype.kind in "biuf" else np.float64

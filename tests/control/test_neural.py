@@ -136,21 +136,32 @@ def test_states_may_be_images_dictionaries_or_tuples(pack, unpack):
 
 def test_tensors_reach_the_network_as_they_are():
     network, states = nn.Linear(2, 2), torch.eye(2, dtype=torch.double, requires_grad=True)
-    network.register_forward_pre_hook(lambda _, given: given[0].float())
+    seen = []
+    network.register_forward_pre_hook(lambda _, x: seen.append(x[0].dtype) or x[0].float())
     loss_of("dqn_loss", network, states=states, next_states=states).backward()
-    assert states.grad.any()
+    assert (states.grad.any(), seen) == (True, [torch.double] * 2)
+
+
+def test_next_states_take_the_form_of_states():
+    x, seen = torch.eye(2), []
+    for states, next_states in ((Pair(x, x), (x, x)), ({"a": x, "b": x}, {"b": x, "a": x})):
+        loss_of("dqn_loss", lambda s: seen.append(s) or x, states=states, next_states=next_states)
+    assert (type(seen[1]), list(seen[3])) == (Pair, ["a", "b"])
+    for states, next_states in ((x, (x, x)), ((x, x), (x,)), ({"a": x}, {"b": x})):
+        with pytest.raises(ValueError, match="expected the same parts"):
+            loss_of("dqn_loss", lambda _: x, states=states, next_states=next_states)
 
 
 @pytest.mark.parametrize("states_move", [True, False])
 def test_a_network_on_another_device(states_move):
     rows = [[0, 4, 0], [8, 16, 0]]
-    expected = loss_of("sarsa_loss", table(rows), steps=[2, 1]).item()
+    expected = loss_of("sarsa_loss", table(rows), actions=[2, 0], steps=[2, 1]).item()
     with SecondDevice():
         weights, network = table(rows).weight.detach().to(DEVICE), nn.Module()
         network.parameters = lambda: iter([weights] * states_move)
         network.forward = lambda states: weights[states if states_move else states.to(DEVICE)[:, 0]]
         given = {} if states_move else {"states": [[0], [1]], "next_states": [[1], [9]]}
-        loss = loss_of("sarsa_loss", network, steps=[2, 1], **given)
+        loss = loss_of("sarsa_loss", network, actions=[2, 0], steps=[2, 1], **given)
         assert (loss.device, loss.item()) == (DEVICE, expected)
         for action in (-1, 3):
             with pytest.raises(ValueError, match=f"actions holds {action}"):
@@ -191,6 +202,7 @@ def test_a_column_is_an_error_and_not_a_broadcast(name):
         ({"gamma": 2}, "gamma is 2"),
         ({"next_states": [1]}, "expected one shape"),
         ({"states": [[0], [1]]}, r"shape \[B, actions\]"),
+        ({"rewards": torch.tensor([1j, 0])}, "rewards .*real numbers"),
         ({"rewards": ["a", "b"]}, "rewards .*real numbers"),
     ],
 )

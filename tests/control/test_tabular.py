@@ -172,6 +172,10 @@ def test_what_makes_a_result_exact(entry, reward, alpha, expected):
     assert (type(result), result) == (type(expected), expected)
 
 
+def test_integers_become_fractions():
+    assert type(tdref.sarsa([[0]], transitions=[], alpha=THIRD, gamma=1)[0, 0]) is Fraction
+
+
 def test_a_pair_of_tables_may_be_of_mixed_kinds():
     arguments = {"transitions": [], "alpha": 1, "gamma": 1, "coins": []}
     assert tdref.double_q_learning((torch.ones(1, 1), [[2]]), **arguments).tolist() == [

@@ -109,6 +109,7 @@ def test_a_break_in_the_path_must_be_marked(name, options):
         ("sarsa_lambda", (3, 2), {"lam": 1, "trace": []}, "trace must be one of"),
         ("td_lambda", (3, 2), {"lam": 1}, "values has shape"),
         ("double_q_learning", (3, 2), {"coins": [0]}, r"expected \(2, states, actions\)"),
+        ("double_q_learning", (), {"coins": [0]}, r"expected \(2, states, actions\)"),
         ("double_q_learning", (3, 3, 2), {"coins": [0]}, r"expected \(2, states, actions\)"),
         ("double_q_learning", (2, 3, 2), {"coins": [2]}, "coins holds 2"),
         ("double_q_learning", (2, 3, 2), {"coins": [0, 1]}, "coins has shape"),

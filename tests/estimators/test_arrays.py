@@ -92,6 +92,11 @@ def test_tensors_come_back_on_their_device():
             gae(away, values=torch.ones(3))
 
 
+def test_a_numpy_method_does_not_make_a_torch_tensor():
+    foreign = ONES.view(type("Foreign", (np.ndarray,), {"numpy": lambda self: ONES}))
+    assert type(gae(foreign)) is np.ndarray
+
+
 def test_bfloat16_in_numpy():
     brain = ONES.astype(jnp.bfloat16)
     assert (gae(brain).dtype, gae(brain, values=ONES.astype("f2")).dtype) == (brain.dtype, "f4")
@@ -172,7 +177,7 @@ def test_memory_order_does_not_matter(view, axis):
 def test_a_transposed_batch_stays_transposed():
     rewards = np.arange(6.0).reshape(2, 3).T
     assert gae(rewards, time_axis=0).flags.fnc
-    targets = tdref.q_learning_targets(rewards, next_q=rewards[..., None], gamma=1.0)
+    targets = tdref.q_learning_targets(rewards, next_q=np.dstack([-rewards, rewards]), gamma=1.0)
     assert_array_equal(targets, 2 * rewards)
 
 
@@ -205,6 +210,7 @@ def test_a_call_allocates_little_beyond_its_output(shape):
     common = {"gamma": 0.5, "terminated": flags, "truncated": flags, "time_axis": 0}
     for call in (
         lambda: gae(x, **common),
+        lambda: tdref.token_gae(x, values=x, mask=flags, gamma=1.0, lam=1.0, time_axis=0),
         lambda: tdref.q_learning_targets(x, next_q=table, n=3, **common),
     ):
         call()

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import tdref
 from tdref.maths import parallel, returns, rows, sweeps, targets, windows
+from tdref.maths.rollout import Rollout
 
 CRITIC = ("rewards", "values", "next_values", "terminated", "truncated")
 CALLS = [
@@ -81,6 +82,15 @@ def test_each_loop_matches_fractions(call, shape, axis, small_limits):
 def test_large_floats_match_fractions(call, shape, axis):
     compute, expected = problem(call, shape, axis)
     assert_allclose(compute(), expected, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(6, 5, 1), (4, 17, 1), (2, 17, 3), (2, 3, 17)])
+def test_a_sweep_visits_each_row_once(shape, small_limits):
+    """The result replaces the input, so a second visit would show, as would none."""
+    ones = np.ones(shape)
+    rollout = Rollout({"errors": ones}, {"gamma": 1.0, "lam": 1.0}, {"one": None, "other": None})
+    returns._ERROR_SUMS.run(rollout, *shape, output=ones.ravel())
+    assert_allclose(ones, np.ones(shape).cumsum(1)[:, ::-1], rtol=0)
 
 
 @pytest.mark.parametrize("n", [1, 2, 4, 9])

@@ -38,9 +38,9 @@ def shares_run_together():
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_shares_run_together_and_also_in_a_fork():
     shares_run_together()
-    child = multiprocessing.get_context("fork").Process(target=shares_run_together)
+    child = multiprocessing.get_context("fork").Process(target=shares_run_together, daemon=True)
     child.start()
-    child.join()
+    child.join(60)
     assert child.exitcode == 0
 
 

@@ -24,6 +24,7 @@ from tests.estimators.test_arrays import ONES, THIRD, X, gae
         ({"lam": np.nan}, ValueError, "lam is nan"),
         ({"lam": [0, 2, 0]}, ValueError, "an entry of lam is 2"),
         ({"lam": [0, 1]}, ValueError, "lam has shape"),
+        ({"gamma": 10**400}, ValueError, "gamma is 1000"),
         ({"gamma": -0.5}, ValueError, "gamma is -0.5"),
         ({"lam": [1, -1, 0]}, ValueError, "an entry of lam is -1"),
         ({"lam": [X, 2, 0]}, ValueError, "an entry of lam is 2"),

@@ -22,8 +22,14 @@ def test_each_kind_of_end(terminated, truncated, first):
     assert_array_equal(tdref.gae([1, 2], **TWO_STEPS, **flags), [first, 10])
     total = tdref.gae_from_td_errors([1, 2], gamma=1, lam=1, **flags)[0]
     assert total == (1 if terminated or truncated else 3)
+    rates = {"next_values": [16, 32], "gamma": 0.5, "lam": 0.25, **flags}
+    mixed = 1 if terminated else 9 if truncated else 9 + (18 - 16) / 8
+    assert tdref.lambda_returns([1, 2], **rates)[0] == mixed
+    assert tdref.vtrace([1, 2], values=[4, 16], ratios=[1, 1], **rates)[0][0] == mixed
+    assert tdref.retrace([1, 2], action_values=[4, 16], ratios=[1, 1], **rates)[0] == mixed
     common = {"next_q": [[16], [32]], "gamma": 1, "n": 2, **flags}
     for targets in (
+        tdref.n_step_advantages([1, 2], values=[0, 0], next_values=[16, 32], gamma=1, n=2, **flags),
         tdref.sarsa_targets([1, 2], next_actions=[0, 0], **common),
         tdref.expected_sarsa_targets([1, 2], next_policy=[[1], [1]], **common),
         tdref.double_q_targets([1, 2], next_target_q=[[16], [32]], **common),

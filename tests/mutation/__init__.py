@@ -1,0 +1,1 @@
+"""Mutation tests of the reference maths: `python -m tests.mutation`."""
