@@ -1,10 +1,5 @@
 """Hypothesis strategies for the arguments of tdref's reference functions.
 
-    @settings(deadline=None)  # The first call compiles.
-    @given(strategies.arguments_for(tdref.gae))
-    def test_my_gae(case):
-        np.testing.assert_allclose(my_gae(**case), tdref.gae(**case), atol=1e-9)
-
 Rewards and values are multiples of 1/16 from −8 to 8, which every float type holds exactly.
 """
 

@@ -15,6 +15,12 @@ from tdref.oracle.plan import Departure, Plan
 from tdref.oracle.schedule import MEDIUM, Draft, Scope
 
 _MOST_AMPLIFICATION = 8
+# Paths that chance would too often miss: each state's values, the states, the action, the rewards.
+_SCRIPTS = (
+    None,
+    ((1, 8, 8), (0, 1, 2, 3), 2, (1, 2, 1)),  # The second of two best actions.
+    ((4, 3, 1), (0, 1, 1, 2), 0, (1, -8, 8)),  # A greedy action that its own update demotes.
+)
 
 
 @dataclass(frozen=True)
@@ -60,11 +66,20 @@ class Tables(Reference):
             return case
         if self.bootstrap == "double":
             return None  # Which of tied actions it picks is not part of the method.
-        # A path that always takes the second of two best actions.
-        table, t = case.tables[self.table].copy(), np.arange(case.shape[0])[:, None]
-        table[:, -2:], last = 8, np.full_like(t, ACTIONS - 1)
-        path = {"states": t, "next_states": t + 1, "actions": last, "next_actions": last}
-        return case.with_arrays(**path, **{self.table: table}) if turn % 2 else case
+        script = _SCRIPTS[turn % len(_SCRIPTS)]
+        if script is None:
+            return case
+        row, states, action, rewards = script
+        steps = case.shape[0]
+        path, actions = np.array(states)[:, None], np.full((steps, 1), action)
+        return case.with_arrays(
+            states=path[:steps],
+            next_states=path[1 : steps + 1],
+            actions=actions,
+            next_actions=actions,
+            rewards=np.array(rewards, float)[:steps, None],
+            **{self.table: np.tile(np.array(row, float), (4, 1))},
+        )
 
     def is_stable(self, case: Case) -> bool:
         """Nudge the numbers both ways: a near tie flips, and a diverging run blows the nudge up."""
