@@ -78,6 +78,7 @@ def test_mixed_tensors():
     assert gae(half, values=[1.0, 1, 1]).dtype == torch.float64
     assert tdref.ewma(torch.tensor([0.1], dtype=float), lam=0).item() == 0.1
     assert gae(ONES.astype("f2"), values=half).dtype == torch.float16
+    assert gae(ONES.astype("f2"), terminated=torch.zeros(3)).dtype == torch.float16
     assert gae(ONES, values=half).dtype == torch.float64
 
 
