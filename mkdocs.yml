@@ -80,6 +80,7 @@ nav:
       - Tables, traces and networks: control.md
       - Training: training.md
       - What is proved: trust.md
+      - Mutation tests: mutation.md
       - Performance: performance.md
       - Adding an estimator: extending.md
   - API:

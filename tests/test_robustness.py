@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tdref
-from tdref.maths import parallel
+from tdref.maths import parallel, sweeps
 
 ONE_STEP = (
     "import tdref; print(tdref.td_errors([1.0], values=[4.0], next_values=[16.0], gamma=0.5))"
@@ -86,6 +86,8 @@ def many_shares(monkeypatch):
     def share():
         monkeypatch.setattr(parallel, "THREADS", 3)
         monkeypatch.setattr(parallel, "SMALLEST_SHARE", 100)
+        monkeypatch.setattr(sweeps, "STRIP", 16)
+        monkeypatch.setattr(sweeps, "STRIPS_SIZE", 0)
 
     return share
 

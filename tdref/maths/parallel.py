@@ -12,7 +12,7 @@ import numba
 Result = TypeVar("Result")
 
 THREADS = min(numba.config.NUMBA_NUM_THREADS, 8)  # More would only wait for memory.
-SMALLEST_SHARE = 2**18  # Fewer entries are done before another thread has woken.
+SMALLEST_SHARE = 150_000  # Fewer entries are done before another thread has woken.
 
 
 @cache
@@ -32,7 +32,10 @@ def in_shares(work: Callable[[int, int], Result], units: int, entries: int) -> l
     shares = min(THREADS, units, entries // SMALLEST_SHARE)
     if shares < 2:
         return [work(0, units)]
-    own, *others = pairwise(units * k // shares for k in range(shares + 1))
+    # The caller starts at once and should finish last, so that it never has to be woken.
+    lead = units * SMALLEST_SHARE // entries
+    cuts = (lead + (units - lead) * k // shares for k in range(1, shares + 1))
+    own, *others = pairwise([0, *cuts])
     try:
         futures = [_pool().submit(work, *share) for share in others]
     except RuntimeError:  # The interpreter is shutting down, and starts no more threads.

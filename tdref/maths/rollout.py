@@ -36,14 +36,12 @@ class Rollout:
         self.tensor: Any = None
         self.result_dtype: Any = None
         self.tables: list[np.ndarray] = []
-        if tables or not (
-            self._lay_out(data, weights, flags, constants)
-            or self._lay_out_tensors(data, weights, flags, constants)
-        ):
-            self._convert(data, weights, flags, constants, tables or {})
+        arguments = (data, weights, flags, constants, tables or {})
+        if not (self._lay_out(*arguments) or self._lay_out_tensors(*arguments)):
+            self._convert(*arguments)
 
     def _lay_out_tensors(
-        self, data: dict[str, Any], weights: dict[str, Any], flags: dict[str, Any], constants: Any
+        self, data: Any, weights: Any, flags: Any, constants: Any, tables: Any
     ) -> bool:
         self.tensor = next(iter(data.values()))
         if not arrays.is_tensor(self.tensor):
@@ -51,15 +49,14 @@ class Rollout:
         try:
             data = {name: tensor.numpy() for name, tensor in data.items()}
             flags = {name: flag if flag is None else flag.numpy() for name, flag in flags.items()}
+            tables = tables and {name: tensor.numpy() for name, tensor in tables.items()}
         except (AttributeError, RuntimeError, TypeError):  # Not all are plain tensors on the CPU.
             return False
-        return self._lay_out(data, weights, flags, constants)
+        return self._lay_out(data, weights, flags, constants, tables)
 
-    def _lay_out(
-        self, data: dict[str, Any], weights: dict[str, Any], flags: dict[str, Any], constants: Any
-    ) -> bool:
+    def _lay_out(self, data: Any, weights: Any, flags: Any, constants: Any, tables: Any) -> bool:
         """Take the arguments as they are, if they need no conversion. Small calls live on this."""
-        flat = []
+        flat: list[Any] = []
         shape = dtype = None
         for array in data.values():
             if type(array) is not np.ndarray:
@@ -74,18 +71,31 @@ class Rollout:
         for weight in weights.values():
             if type(weight) is not float or not 0 <= weight <= 1:
                 return False
-            flat.append(weight)  # type: ignore[arg-type]
+            flat.append(weight)
         for constant in constants:
             if type(constant) not in (int, float):
                 return False
-            flat.append(float(constant))  # type: ignore[arg-type]
+            flat.append(float(constant))
         flat_flags = []
         for flag in flags.values():
             if flag is not None:
-                if type(flag) is not np.ndarray or flag.dtype is not BOOL or flag.shape != shape:
+                if type(flag) is not np.ndarray or flag.shape != shape:
                     return False
                 flag = flag.ravel()
+                if flag.dtype is not BOOL and (
+                    flag.dtype is not dtype or arrays.count_stray_flags(flag)
+                ):
+                    return False
             flat_flags.append(flag)
+        for table in tables.values():
+            if (
+                type(table) is not np.ndarray
+                or table.dtype is not dtype
+                or not table.ndim
+                or table.shape[:-1] != shape
+            ):
+                return False
+            self.tables.append(table.reshape(flat[0].size, table.shape[-1]))
         self.numbers: tuple[Any, ...] = tuple(flat)
         self.flags: tuple[Any, ...] = tuple(flat_flags)
         self.shape: Any = shape
@@ -182,7 +192,7 @@ class Rollout:
         """How many entries lie outside the time axis in memory, along it, and inside it."""
         shape = self.shape
         if type(time_axis) is not int or not -len(shape) <= time_axis < len(shape):
-            time_axis = _checked_axis(time_axis, shape)
+            time_axis = checked_axis(time_axis, shape)
         steps = shape[time_axis]
         outer = math.prod(shape[:time_axis])
         inner = self.size and self.size // (outer * steps)
@@ -222,7 +232,8 @@ def _first_tensor(given: dict[str, Array]) -> Any:
     return tensors.get(first)
 
 
-def _checked_axis(time_axis: Any, shape: tuple[int, ...]) -> int:
+def checked_axis(time_axis: Any, shape: tuple[int, ...]) -> int:
+    """The axis of time, which one axis implies and more must name."""
     if not shape:
         raise ValueError("the inputs are single numbers; expected arrays with a time axis")
     if time_axis is None:

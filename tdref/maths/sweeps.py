@@ -23,6 +23,8 @@ Row = Callable[[Numbers, bool, bool, Numbers], Outcome]
 Visit = Callable[..., Numbers]
 
 VECTOR_SIZE = 2048  # Below this, vector code gains too little to be worth its compilation.
+# Threads that split each row between them fight over cache lines, unless rows are wide and many.
+STRIP, STRIPS_SIZE = 256, 10**6
 
 
 def buffer_length(entries: int) -> int:
@@ -62,7 +64,8 @@ class Sweep:
         elif size < VECTOR_SIZE:
             self._in_pairs(*data, self._zeros, steps, inner, 0, sequences)
         elif inner >= WIDTH:
-            in_shares(partial(self._across, data, outer, steps, inner), inner, size)
+            strips = inner // STRIP if size >= STRIPS_SIZE else 1
+            in_shares(partial(self._across, data, (outer, steps, inner), strips), strips, size)
         elif inner == 1 and steps >= WIDTH and self._has_blocks:
             in_shares(partial(self._along_time, *data, steps), sequences, size)
         else:
@@ -71,10 +74,13 @@ class Sweep:
             return rollout.restore(outputs[0])
         return tuple(map(rollout.restore, outputs))
 
-    def _across(self, data: Any, outer: int, steps: int, inner: int, first: int, stop: int) -> None:
+    def _across(self, data: Any, extents: Any, strips: int, first: int, stop: int) -> None:
+        outer, steps, inner = extents
+        # The last share takes the columns left over, which are all of them if no strip is full.
+        first, stop = first * STRIP, inner if stop == strips else stop * STRIP
         length = buffer_length(outer * steps * (stop - first)) // len(self._zeros)
         carry = tuple(np.empty(length) for _ in self._zeros)
-        self._across_batch(*data, carry, self._zeros, outer, steps, inner, first, stop)
+        self._across_batch(*data, carry, self._zeros, *extents, first, stop)
 
 
 def _visitor(row: Row) -> Visit:

@@ -46,7 +46,7 @@ def sarsa_targets(
     arrays.same_shape("next_actions", actions.shape, "rewards", rollout.shape)
     if actions.dtype.kind not in "iu" or not actions.dtype.isnative:
         actions = actions.astype(np.float64)  # Buffers often store actions as floats.
-    values, bad_row = _value_next_states(next_states.taken, rollout, actions.ravel())
+    values, bad_row = _value_next_states(next_states.taken, rollout, n, actions.ravel())
     if bad_row < rollout.size:
         raise ValueError(
             f"next_actions holds {actions.flat[bad_row]} at {_index(rollout, bad_row)}; "
@@ -74,7 +74,7 @@ def q_learning_targets(
         legal: True for the actions allowed in the next state, in the shape of `next_q`.
     """
     rollout = _rollout(rewards, gamma, terminated, truncated, next_q=next_q)
-    return _targets(rollout, _greedy(rollout, legal), n, time_axis)
+    return _targets(rollout, _greedy(rollout, n, legal), n, time_axis)
 
 
 def expected_sarsa_targets(
@@ -101,7 +101,7 @@ def expected_sarsa_targets(
     )
     policy = rollout.tables[1]
     has_symbols = rollout.dtype is EXACT and any(map(arrays.is_symbolic, policy.flat))
-    values, bad_row = _value_next_states(next_states.expected, rollout, policy, not has_symbols)
+    values, bad_row = _value_next_states(next_states.expected, rollout, n, policy, not has_symbols)
     if bad_row < rollout.size:
         raise ValueError(
             f"next_policy holds {policy[bad_row]} at {_index(rollout, bad_row)}; "
@@ -129,7 +129,7 @@ def double_q_targets(
     rollout = _rollout(
         rewards, gamma, terminated, truncated, next_q=next_q, next_target_q=next_target_q
     )
-    return _targets(rollout, _greedy(rollout, legal), n, time_axis)
+    return _targets(rollout, _greedy(rollout, n, legal), n, time_axis)
 
 
 def _rollout(
@@ -145,12 +145,16 @@ def _rollout(
 
 
 def _targets(rollout: Rollout, next_values: np.ndarray, n: int, time_axis: int | None) -> Array:
+    if n == 1:  # They are the targets already.
+        if time_axis is not None:
+            rollout.extents(time_axis)
+        return rollout.restore(next_values)
     rewards, gamma = rollout.numbers
     rollout.numbers = (rewards, next_values, gamma)
     return RETURNS.run(rollout, arrays.positive_integer("n", n), time_axis, output=next_values)
 
 
-def _greedy(rollout: Rollout, legal: Array | None) -> np.ndarray:
+def _greedy(rollout: Rollout, n: int, legal: Array | None) -> np.ndarray:
     picker, *others = rollout.tables
     scorer = others[0] if others else None
     if legal is not None:
@@ -158,7 +162,7 @@ def _greedy(rollout: Rollout, legal: Array | None) -> np.ndarray:
         arrays.same_shape("legal", legal.shape, "next_q", (*rollout.shape, picker.shape[1]))
         legal = legal.reshape(picker.shape)
     try:
-        values, bad_row = _value_next_states(next_states.greedy, rollout, scorer, legal)
+        values, bad_row = _value_next_states(next_states.greedy, rollout, n, scorer, legal)
     except TypeError as error:
         raise TypeError(
             f"next_q holds symbols, of which none is known to be greatest ({error}); "
@@ -171,24 +175,26 @@ def _greedy(rollout: Rollout, legal: Array | None) -> np.ndarray:
     return values
 
 
-def _value_next_states(loop: Any, rollout: Rollout, *extra: Any) -> tuple[np.ndarray, int]:
-    """The value of each next state, and the first row that has none, or the number of rows."""
+def _value_next_states(loop: Any, rollout: Rollout, n: int, *extra: Any) -> tuple[np.ndarray, int]:
+    """Each next state's value, or its target if `n` is 1, and the first row that has none."""
     size, table, terminated = rollout.size, rollout.tables[0], rollout.flags[0]
     values, actions = np.empty(size, rollout.dtype), range(table.shape[1])
+    one_step = rollout.numbers if arrays.positive_integer("n", n) == 1 else (None, None)
+    per_row = (values, *one_step, terminated, table, *extra)
     if rollout.dtype is EXACT:
         if terminated is not None:
             table[terminated] = 0  # Our own copy. Symbols there would stop a comparison.
-        return values, loop.py_func(actions, values, terminated, *map(_flat, (table, *extra)))
+        return values, loop.py_func(actions, *map(_flat, per_row))
     # A tuple's length is part of its type. A loop compiled for it unrolls, and then vectorises.
     unrolled = len(actions) <= _MOST_UNROLLED and table.size >= _WORTH_COMPILING
     listed = tuple(actions) if unrolled else np.arange(len(actions))
 
     def work(first: int, stop: int) -> int:
-        share = [_flat(each, first, stop) for each in (values, terminated, table, *extra)]
+        share = [_flat(each, first, stop) for each in per_row]
         bad_row = first + loop(listed, *share)
         return bad_row if bad_row < stop else size
 
-    return values, min(in_shares(work, size, table.size))
+    return values, min(in_shares(work, size, table.size // 2))
 
 
 def _flat(argument: Any, first: int = 0, stop: int | None = None) -> Any:

@@ -31,7 +31,7 @@ class Windows:
         elif n >= steps:
             return self.whole.run(rollout, outer, steps, inner, output)
         # In place, one thread would overwrite the rows that another's last windows still need.
-        shared = 0 if exact or (output is not None and n > 1) else size * n
+        shared = 0 if exact or output is not None else size * n
         outputs = (np.empty(size, rollout.dtype) if output is None else output,)
         loop = self._loop.py_func if exact else self._loop
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tdref.maths import arrays
-from tdref.maths.rollout import _checked_axis
+from tdref.maths.rollout import checked_axis
 from tdref.oracle.form import EPSILON, Form
 
 MAX_STEPS = 10**8
@@ -77,7 +77,7 @@ class Layout:
             raise ValueError(f"{lead} has shape {shape}; expected from 1 to {MAX_STEPS:,} steps")
         if time_axis is None and len(_trimmed(shape)) < 2:
             time_axis = 0
-        return cls(lead, shape, _checked_axis(time_axis, shape) % len(shape))
+        return cls(lead, shape, checked_axis(time_axis, shape) % len(shape))
 
     def has_extra_row(self, array: np.ndarray) -> bool:
         longer = tuple(n + (axis == self.time_axis) for axis, n in enumerate(self.shape))

@@ -17,6 +17,7 @@ from torchrl.objectives.value import functional as torchrl
 
 GAMMA, LAM, N = 0.99, 0.95, 3
 LONGEST_PYTHON_LOOP = 10_000  # Beyond this, a loop over time in Python takes seconds.
+LARGEST_CONVOLUTION = 250_000  # On a million steps in float64 it ran out of 24 GiB.
 
 
 def jitted(name, function, *arrays, rowwise=False):
@@ -66,7 +67,8 @@ def gae(d):
     yield from in_torchrl(
         torchrl.generalized_advantage_estimate, (GAMMA, LAM), d, *names, loops=True
     )
-    yield from in_torchrl(torchrl.vec_generalized_advantage_estimate, (GAMMA, LAM), d, *names)
+    if d.rewards.size <= LARGEST_CONVOLUTION:
+        yield from in_torchrl(torchrl.vec_generalized_advantage_estimate, (GAMMA, LAM), d, *names)
 
     steps, columns = d.rewards.shape
     if steps <= LONGEST_PYTHON_LOOP and d.rewards.dtype == np.float32:

@@ -211,6 +211,7 @@ def test_a_call_allocates_little_beyond_its_output(shape):
     common = {"gamma": 0.5, "terminated": flags, "truncated": flags, "time_axis": 0}
     for call in (
         lambda: gae(x, **common),
+        lambda: gae(x, lam=np.float32(0.5), **common),  # This is converted, but no array is.
         lambda: tdref.token_gae(x, values=x, mask=flags, gamma=1.0, lam=1.0, time_axis=0),
         lambda: tdref.q_learning_targets(x, next_q=table, n=3, **common),
     ):
@@ -220,3 +221,34 @@ def test_a_call_allocates_little_beyond_its_output(shape):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert x.nbytes <= peak <= 1.1 * x.nbytes
+
+
+TABLE = np.arange(12.0).reshape(2, 2, 3)
+
+
+@pytest.mark.parametrize(
+    "form", [np.array, np.asfortranarray, np.ndarray.tolist, np.float32, torch.from_numpy]
+)
+def test_action_values_in_any_form_beside_float_rewards(form):
+    result = tdref.q_learning_targets(np.zeros((2, 2)), next_q=form(TABLE), gamma=1.0)
+    assert_array_equal(result, [[2, 5], [8, 11]])
+
+
+def test_wider_action_values_widen_the_targets():
+    assert tdref.q_learning_targets(np.zeros((2, 2), "f4"), next_q=TABLE, gamma=1.0).dtype == "f8"
+
+
+@pytest.mark.parametrize(("rewards", "table"), [((4,), (2, 2, 3)), ((2,), (2, 1, 3)), ((), ())])
+def test_float_action_values_of_another_shape(rewards, table):
+    with pytest.raises(ValueError, match="one more axis"):
+        tdref.q_learning_targets(np.zeros(rewards), next_q=np.zeros(table), gamma=1.0)
+
+
+def test_a_time_axis_is_checked_even_for_one_step():
+    with pytest.raises(ValueError, match="time_axis is 1"):
+        tdref.n_step_returns(ONES, next_values=ONES, gamma=1.0, n=1, time_axis=1)
+
+
+def test_windows_of_fractions_stay_exact():
+    third = sympy.Rational(1, 3)
+    assert tdref.n_step_returns([0, 1, 0], next_values=[0, 0, 0], gamma=third, n=2)[0] == third

@@ -47,6 +47,8 @@ def small_limits(monkeypatch):
 
     monkeypatch.setattr(parallel, "_pool", lambda: SimpleNamespace(submit=at_once))
     monkeypatch.setattr(sweeps, "VECTOR_SIZE", 0)
+    monkeypatch.setattr(sweeps, "STRIP", 5)
+    monkeypatch.setattr(sweeps, "STRIPS_SIZE", 0)
     monkeypatch.setattr(targets, "_WORTH_COMPILING", 0)
     for module in (sweeps, windows):
         monkeypatch.setattr(module, "buffer_length", lambda entries: 4)
@@ -177,7 +179,7 @@ def test_a_layout_takes_the_loop_made_for_it(shape, loop, small_limits, monkeypa
 
 @pytest.mark.parametrize(
     ("n", "in_place", "zero", "shares"),
-    [(1, True, 0.0, 2), (2, False, 0.0, 3), (2, True, 0.0, 1), (2, False, Fraction(0), 1)],
+    [(1, False, 0.0, 2), (2, False, 0.0, 3), (2, True, 0.0, 1), (2, False, Fraction(0), 1)],
 )
 def test_which_windows_are_shared(n, in_place, zero, shares, small_limits, monkeypatch):
     monkeypatch.setattr(parallel, "SMALLEST_SHARE", 4)
@@ -194,3 +196,12 @@ def test_blocks_are_not_used_with_the_compiler_switched_off(small_limits, monkey
     monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
     monkeypatch.setattr(returns, "_ERROR_SUMS", sweeps.Sweep(rows.error_sum_row))
     assert tdref.gae_from_td_errors(np.ones(20), gamma=1.0, lam=1.0)[0] == 20
+
+
+@pytest.mark.parametrize("smallest", [0, 10**6])
+def test_rows_narrower_than_a_strip_are_one_share(smallest, small_limits, monkeypatch):
+    monkeypatch.setattr(sweeps, "STRIP", 32)
+    monkeypatch.setattr(sweeps, "STRIPS_SIZE", smallest)
+    monkeypatch.setattr(returns._ERROR_SUMS, "_across_batch", loop := Mock())
+    tdref.gae_from_td_errors(np.ones((2, 20)), gamma=1.0, lam=1.0, time_axis=0)
+    assert [call.args[-2:] for call in loop.call_args_list] == [(0, 20)]

@@ -23,8 +23,9 @@ def ranges(units, entries):
 
 
 def test_shares_make_up_the_whole_in_order():
-    assert ranges(10, 99) == [(0, 3), (3, 6), (6, 10)]
-    assert ranges(10, 20) == ranges(10, 29) == [(0, 5), (5, 10)]
+    assert ranges(10, 99) == [(0, 4), (4, 7), (7, 10)]
+    assert (ranges(10, 20), ranges(10, 29)) == ([(0, 7), (7, 10)], [(0, 6), (6, 10)])
+    assert ranges(2, 20) == [(0, 1), (1, 2)]
     assert ranges(2, 99) == [(0, 1), (1, 2)]
     assert ranges(10, 19) == ranges(10, 0) == [(0, 10)]
 
