@@ -87,7 +87,6 @@ def many_shares(monkeypatch):
         monkeypatch.setattr(parallel, "THREADS", 3)
         monkeypatch.setattr(parallel, "SMALLEST_SHARE", 100)
         monkeypatch.setattr(sweeps, "STRIP", 16)
-        monkeypatch.setattr(sweeps, "STRIPS_SIZE", 0)
 
     return share
 

@@ -1,4 +1,4 @@
-"""Runs a row function on a block of consecutive rows at once, in vector registers.
+"""Runs a row function on a block of consecutive entries at once, in vector registers.
 
 Each row waits for the carry of the next, which no compiler vectorises. But a row's carry is a
 linear function of the carry that it is given. So the row function is run on `Lanes`, as the proofs
@@ -121,22 +121,29 @@ class _Block(NamedTuple):
         indices = _INDICES(list(range(distance, distance + WIDTH)))
         return self.builder.shuffle_vector(vector, beyond, indices)
 
-    def carries(self, link: Linear, at_ends: Any, ends: Any, incoming: Any) -> Any:
-        """Each row's carry, from how it depends on the next row's."""
+    def carries(self, link: Linear, at_ends: Any, ends: Any, incoming: Any, columns: int) -> Any:
+        """Each entry's carry, from how it depends on that of the entry `columns` later."""
         builder, lanes = self.builder, partial(Lanes, self.builder)
         offset, slope = builder.select(ends, at_ends, _of(link.offset)), _of(link.slope)
-        for power in range(WIDTH.bit_length()):
-            distance = 2**power
-            rest = self.later(offset, distance, _of(0)) if distance < WIDTH else incoming
+
+        def joined(rest: Any) -> Any:
             # An end selects. Multiplying by 0 there would let NaN through.
-            offset = builder.select(ends, offset, _of(lanes(offset) + lanes(slope) * lanes(rest)))
+            return builder.select(ends, offset, _of(lanes(offset) + lanes(slope) * lanes(rest)))
+
+        distance = columns
+        while distance < WIDTH:
+            offset = joined(self.later(offset, distance, _of(0)))
             slope = _of(lanes(slope) * lanes(self.later(slope, distance, _of(1))))
             ends = builder.or_(ends, self.later(ends, distance, _CLEAR))
-        return offset
+            distance *= 2
+        by_column = _INDICES([(place - WIDTH) % columns for place in range(WIDTH)])
+        return joined(builder.shuffle_vector(incoming, incoming, by_column))
 
     def visit(self, row: Any, inputs: Any, terminated: Any, ends: Any, carry: Any) -> list[Any]:
         """The carries of the block's rows, then each of their results."""
-        select, incoming = self.builder.select, self.repeated(carry)
+        select, incoming, columns = self.builder.select, _FLOATS(None), carry.type.count
+        for place, number in enumerate(cgutils.unpack_tuple(self.builder, carry)):
+            incoming = self.builder.insert_element(incoming, number, _INDEX(place))
         # At an end a row function ignores its carry, and `terminated` wins.
         at_ends = [
             [select(terminated, _of(one), _of(other)) for one, other in zip(*parts, strict=True)]
@@ -145,18 +152,20 @@ class _Block(NamedTuple):
             )
         ]
         results, (link,) = row(inputs, False, False, (Linear(0, 1),))
-        carries = self.carries(link, at_ends[1][0], ends, incoming)
+        carries = self.carries(link, at_ends[1][0], ends, incoming, columns)
         if results == (link,):
             return [carries, carries]
-        given = Lanes(self.builder, self.later(carries, 1, incoming))
+        given = Lanes(self.builder, self.later(carries, columns, incoming))
         results, _ = row(inputs, False, False, (given,))
         return [carries, *map(partial(select, ends), at_ends[0], map(_of, results))]
 
 
 def block_visitor(row: Callable[..., Any]) -> Any:
-    """A compiled function that visits `WIDTH` rows from `first` on, and returns their carry.
+    """A compiled function that visits `WIDTH` entries from `first` on.
 
-    `last` is the place in the block of a sequence's last row, or -1 if it holds none.
+    Its `carry` is a tuple with a number for each column: those of the entries just after the
+    block. It returns the same for the entries at the block's start. `last` is the place in the
+    block, which may lie before it, where the last row of the sequences begins.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -168,26 +177,32 @@ def block_visitor(row: Callable[..., Any]) -> Any:
         )
         inputs = tuple(block.numbers(*source) for source in numbers)
         terminated, truncated = (block.flags(*source) for source in flags)
-        last = block.repeated(builder.trunc(last, _INDEX))
-        is_last = builder.icmp_signed("==", last, _INDICES(list(range(WIDTH))))
+        columns = carry.type.count
+        column = builder.sub(
+            _INDICES(list(range(WIDTH))), block.repeated(builder.trunc(last, _INDEX))
+        )
+        is_last = builder.icmp_unsigned("<", column, _INDICES([columns] * WIDTH))
         ends = builder.or_(builder.or_(terminated, truncated), is_last)
 
         # Most blocks hold no end, and their copy of the code needs half the instructions.
-        leaving = cgutils.alloca_once(builder, carry.type)
+        leaving = cgutils.alloca_once(builder, _FLOATS)
         has_end = cgutils.is_true(builder, builder.bitcast(ends, ir.IntType(WIDTH)))
         with builder.if_else(has_end) as branches:
             for branch, known in zip(branches, [(terminated, ends), (_CLEAR, _CLEAR)], strict=True):
                 with branch:
                     carries, *results = block.visit(row, inputs, *known, carry)
-                    builder.store(builder.extract_element(carries, _INDEX(0)), leaving)
+                    builder.store(carries, leaving)
                     for output, result in zip(outputs, results, strict=True):
                         block.store(*output, result)
-        return builder.load(leaving)
+        carries = builder.load(leaving)
+        return cgutils.pack_array(
+            builder, [builder.extract_element(carries, _INDEX(k)) for k in range(columns)]
+        )
 
     @intrinsic
     def visit_block(
         typing: Any, numbers: Any, flags: Any, outputs: Any, first: Any, last: Any, carry: Any
     ) -> Any:
-        return types.float64(numbers, flags, outputs, types.intp, types.intp, types.float64), emit
+        return carry(numbers, flags, outputs, types.intp, types.intp, carry), emit
 
     return visit_block

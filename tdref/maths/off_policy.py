@@ -10,7 +10,7 @@ from tdref.maths.rollout import EXACT, Rollout
 from tdref.maths.sweeps import Sweep
 
 _VTRACE = Sweep(rows.vtrace_row, results=2)
-_RETRACE = Sweep(rows.retrace_row, carries=2)
+_RETRACE = Sweep(rows.retrace_row)
 
 
 def vtrace(

@@ -95,7 +95,6 @@ def vtrace_row(row: Numbers, terminated: bool, truncated: bool, carry: Numbers) 
 @step
 def retrace_row(row: Numbers, terminated: bool, truncated: bool, carry: Numbers) -> Outcome:
     reward, action_value, next_value, ratio, gamma, lam = row
-    target = steps.retrace_step(
-        reward, next_value, carry[0], carry[1], gamma, lam, terminated, truncated
-    )
-    return (target,), (steps.error(target, action_value), clip(ratio, 1))
+    target = steps.retrace_step(reward, next_value, carry[0], 1, gamma, lam, terminated, truncated)
+    # The next row's error arrives already weighed by its ratio: a single carry vectorises.
+    return (target,), (clip(ratio, 1) * steps.error(target, action_value),)

@@ -23,8 +23,8 @@ Row = Callable[[Numbers, bool, bool, Numbers], Outcome]
 Visit = Callable[..., Numbers]
 
 VECTOR_SIZE = 2048  # Below this, vector code gains too little to be worth its compilation.
-# Threads that split each row between them fight over cache lines, unless rows are wide and many.
-STRIP, STRIPS_SIZE = 256, 10**6
+# Threads that split each row between them fight over cache lines, unless each has this many.
+STRIP = 1024
 
 
 def buffer_length(entries: int) -> int:
@@ -64,10 +64,10 @@ class Sweep:
         elif size < VECTOR_SIZE:
             self._in_pairs(*data, self._zeros, steps, inner, 0, sequences)
         elif inner >= WIDTH:
-            strips = inner // STRIP if size >= STRIPS_SIZE else 1
+            strips = inner // STRIP
             in_shares(partial(self._across, data, (outer, steps, inner), strips), strips, size)
-        elif inner == 1 and steps >= WIDTH and self._has_blocks:
-            in_shares(partial(self._along_time, *data, steps), sequences, size)
+        elif steps >= WIDTH and self._has_blocks:
+            in_shares(partial(self._along_time, *data, (0.0,) * inner, steps), outer, size)
         else:
             in_shares(partial(self._in_pairs, *data, self._zeros, steps, inner), sequences, size)
         if self._results == 1:
@@ -156,16 +156,23 @@ def _across_batch(visit: Visit, forward: bool) -> Callable[..., None]:
 
 def _along_time(visit: Visit, visit_block: Any) -> Callable[..., None]:
     def along_time(
-        numbers: Any, flags: Any, outputs: Any, steps: int, first: int, stop: int
+        numbers: Any, flags: Any, outputs: Any, carry: Any, steps: int, first: int, stop: int
     ) -> None:
-        """Blocks of rows that follow each other in memory, as if all sequences were one."""
-        begin, block, carry = first * steps, stop * steps, 0.0
-        last = block - 1
+        """Blocks of entries that follow each other in memory, as if all sequences were one.
+
+        `carry` has a number for each of a few columns. The range is one of the outer axis.
+        """
+        length = steps * len(carry)
+        begin, block = first * length, stop * length
+        last = block - len(carry)
         while block - WIDTH >= begin:
             block -= WIDTH
-            carry = visit_block(numbers, flags, outputs, block, max(last - block, -1), carry)
-            last -= steps * (last >= block)
+            carry = visit_block(numbers, flags, outputs, block, max(last - block, -WIDTH), carry)
+            last -= length * (last >= block)
         for i in range(block - 1, begin - 1, -1):
-            (carry,) = visit(numbers, flags, outputs, offset(i), i == last, (carry,))
+            carry = (
+                visit(numbers, flags, outputs, offset(i), last <= i < last + len(carry), carry[-1:])
+                + carry[:-1]
+            )
 
     return along_time

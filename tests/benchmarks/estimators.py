@@ -17,7 +17,7 @@ from tests.benchmarks.peers import GAMMA, LAM, PEERS, N
 from tests.benchmarks.timing import median_seconds, table
 
 SHAPES = [(128, 8), (24, 4096), (1024, 64), (2048, 512), (4096, 4096), (10**6, 1)]
-OTHER_SHAPES = [(300, 20), (6250, 8), (50, 1000), (800, 200), (128, 12_000), (30_000, 3)]
+OTHER_SHAPES = [(200, 16), (5000, 10), (64, 900), (900, 150), (160, 9000), (40_000, 2)]
 LARGE = 50_000
 ACTIONS, END_RATE = 6, 0.005
 WAYS = ("NumPy, time-major", "NumPy, batch-major", "torch, time-major", "torch, batch-major")

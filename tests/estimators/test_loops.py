@@ -48,7 +48,6 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(parallel, "_pool", lambda: SimpleNamespace(submit=at_once))
     monkeypatch.setattr(sweeps, "VECTOR_SIZE", 0)
     monkeypatch.setattr(sweeps, "STRIP", 5)
-    monkeypatch.setattr(sweeps, "STRIPS_SIZE", 0)
     monkeypatch.setattr(targets, "_WORTH_COMPILING", 0)
     for module in (sweeps, windows):
         monkeypatch.setattr(module, "buffer_length", lambda entries: 4)
@@ -71,7 +70,8 @@ def problem(call, shape, axis):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((2, 5, 19), 1), ((3, 7, 3), 1), ((7, 19), 1), ((5, 16), 1), ((7, 9), 1)]
+    ("shape", "axis"),
+    [((2, 5, 19), 1), ((3, 7, 3), 1), ((4, 17, 3), 1), ((7, 19), 1), ((5, 16), 1), ((7, 9), 1)],
 )
 @pytest.mark.parametrize("call", range(len(CALLS)))
 def test_each_loop_matches_fractions(call, shape, axis, small_limits):
@@ -86,7 +86,9 @@ def test_large_floats_match_fractions(call, shape, axis):
     assert_allclose(compute(), expected, rtol=0, atol=1e-13)
 
 
-@pytest.mark.parametrize("shape", [(6, 5, 1), (4, 17, 1), (2, 17, 3), (2, 3, 17)])
+@pytest.mark.parametrize(
+    "shape", [(6, 5, 1), (4, 17, 1), (2, 17, 3), (3, 16, 15), (3, 16, 2), (2, 3, 17)]
+)
 def test_a_sweep_visits_each_row_once(shape, small_limits):
     """The result replaces the input, so a second visit would show, as would none."""
     ones = np.ones(shape)
@@ -168,7 +170,7 @@ def test_the_first_bad_row_is_named_in_any_share(row, small_limits):
         ((1, 16, 16), "_across_batch"),
         ((3, 16, 1), "_along_time"),
         ((3, 15, 1), "_in_pairs"),
-        ((1, 16, 15), "_in_pairs"),
+        ((3, 16, 15), "_along_time"),
     ],
 )
 def test_a_layout_takes_the_loop_made_for_it(shape, loop, small_limits, monkeypatch):
@@ -198,10 +200,8 @@ def test_blocks_are_not_used_with_the_compiler_switched_off(small_limits, monkey
     assert tdref.gae_from_td_errors(np.ones(20), gamma=1.0, lam=1.0)[0] == 20
 
 
-@pytest.mark.parametrize("smallest", [0, 10**6])
-def test_rows_narrower_than_a_strip_are_one_share(smallest, small_limits, monkeypatch):
+def test_rows_narrower_than_a_strip_are_one_share(small_limits, monkeypatch):
     monkeypatch.setattr(sweeps, "STRIP", 32)
-    monkeypatch.setattr(sweeps, "STRIPS_SIZE", smallest)
     monkeypatch.setattr(returns._ERROR_SUMS, "_across_batch", loop := Mock())
     tdref.gae_from_td_errors(np.ones((2, 20)), gamma=1.0, lam=1.0, time_axis=0)
     assert [call.args[-2:] for call in loop.call_args_list] == [(0, 20)]

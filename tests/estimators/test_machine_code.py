@@ -13,32 +13,35 @@ from tdref.maths.lanes import WIDTH, block_visitor
 
 
 @pytest.mark.parametrize(
-    ("row", "inputs", "results", "dtype", "flag_types"),
+    ("row", "inputs", "results", "dtype", "flag_types", "columns"),
     [
-        (rows.vtrace_row, "aaaassss", 2, "f8", ["?", "f8"]),
-        (rows.lambda_return_row, "aasa", 1, "f4", ["f4", None]),
-        (rows.advantage_row, "aaas", 1, "f8", ["?", "?"]),
+        (rows.vtrace_row, "aaaassss", 2, "f8", ["?", "f8"], 3),
+        (rows.lambda_return_row, "aasa", 1, "f4", ["f4", None], 1),
+        (rows.advantage_row, "aaas", 1, "f8", ["?", "?"], 8),
     ],
     ids=["vtrace", "lambda_returns", "advantages"],
 )
-def test_a_block_is_its_rows_one_by_one(row, inputs, results, dtype, flag_types):
+def test_a_block_is_its_rows_one_by_one(row, inputs, results, dtype, flag_types, columns):
     """Each of `inputs` is an array or a scalar."""
     rng, size, visit_block = np.random.default_rng(0), WIDTH + 3, block_visitor(row)
     visit = numba.njit(lambda a, b, c, first, last, carry: visit_block(a, b, c, first, last, carry))
-    for last in [*range(-1, WIDTH)] * 4:
+    for last in [*range(-columns, WIDTH)] * 4:
         drawn = rng.uniform(0.6, 1, (len(inputs), size)).astype(dtype)
         drawn[0, rng.integers(4 * size) % (2 * size) :][:1] = np.nan
         numbers = tuple(x if k == "a" else float(x[0]) for k, x in zip(inputs, drawn, strict=True))
         rate = rng.choice([0, 0.2]) * (last >= 0)
         flags = tuple(kind and (rng.random(size) < rate).astype(kind) for kind in flag_types)
         outputs, expected = np.zeros((2, results, size), dtype)
-        leaving, carry = visit(numbers, flags, tuple(outputs), 2, last, 3.0), (3.0,)
+        carries = tuple(rng.normal(size=columns).tolist())
+        leaving = visit(numbers, flags, tuple(outputs), 2, last, carries)
         for i in reversed(range(2, 2 + WIDTH)):
             terminated, truncated = (cells.flag_at(flag, i) for flag in flags)
             given = tuple(map(float, cells.read(numbers, i)))
-            expected[:, i], carry = row(given, terminated, truncated or i == 2 + last, carry)
+            is_last = i - 2 - last in range(columns)
+            expected[:, i], carry = row(given, terminated, truncated or is_last, carries[-1:])
+            carries = carry + carries[:-1]
         assert_allclose(outputs, expected, rtol=np.finfo(dtype).eps, atol=1e-13)
-        assert_allclose(leaving, carry[0], rtol=0, atol=1e-13)
+        assert_allclose(leaving, carries, rtol=0, atol=1e-13)
 
 
 def test_cells():
