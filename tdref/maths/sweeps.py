@@ -169,10 +169,7 @@ def _along_time(visit: Visit, visit_block: Any) -> Callable[..., None]:
             block -= WIDTH
             carry = visit_block(numbers, flags, outputs, block, max(last - block, -WIDTH), carry)
             last -= length * (last >= block)
-        for i in range(block - 1, begin - 1, -1):
-            carry = (
-                visit(numbers, flags, outputs, offset(i), last <= i < last + len(carry), carry[-1:])
-                + carry[:-1]
-            )
+        for i in range(block - 1, begin - 1, -1):  # Fewer than a sequence, so none is a last row.
+            carry = visit(numbers, flags, outputs, offset(i), False, carry[-1:]) + carry[:-1]
 
     return along_time
