@@ -11,7 +11,7 @@ from tdref.maths.arrays import positive_integer
 from tdref.oracle.diagnosis import Diagnosis
 from tdref.oracle.examination import Examination, Trial
 from tdref.oracle.families.base import Reference
-from tdref.oracle.form import EPSILON, one_of
+from tdref.oracle.form import EPSILON, is_half_precision, one_of
 from tdref.oracle.references import describe
 from tdref.oracle.report import CoverageWarning, Finding, Mismatch, Report, Unsampled
 from tdref.oracle.schedule import MAX_STEPS, Scope
@@ -161,7 +161,7 @@ def _not_covered(examination: Examination) -> Iterator[str]:
         yield 'batches, since layout is "T"'
     if scope.max_steps < reference.longest:
         yield f"rollouts of more than {scope.max_steps} steps"
-    if EPSILON[scope.form.dtype] > EPSILON["float32"]:
+    if is_half_precision(EPSILON[scope.form.dtype]):
         yield f"faults as small as {scope.form.dtype}'s rounding, so check in float32 too"
     if scope.fixed:
         yield f"other values of {' and '.join(scope.fixed)}"

@@ -12,8 +12,8 @@ from tdref.oracle import comparison
 from tdref.oracle.case import Case
 from tdref.oracle.comparison import Discrepancy
 from tdref.oracle.families.base import Outputs, Reference, Scale
-from tdref.oracle.form import EPSILON
-from tdref.oracle.plan import Departure
+from tdref.oracle.form import EPSILON, is_half_precision
+from tdref.oracle.plan import Departure, Plan
 from tdref.oracle.schedule import MEDIUM, Scope
 from tdref.oracle.signals import FaultSeen
 from tdref.oracle.subject import Subject
@@ -54,6 +54,11 @@ class Theory(NamedTuple):
     names: tuple[str, ...] = ()
     departures: tuple[Departure, ...] = ()
     scale: Scale = (1, 0)
+
+    def applied_to(self, plan: Plan) -> Plan:
+        for departure in self.departures:
+            plan = departure(plan)
+        return plan
 
     def factor(self, case: Case) -> float:
         constant, summed = self.scale
@@ -138,10 +143,7 @@ class Examination:
 
     def predict(self, trial: Trial, theory: Theory) -> Outputs:
         if theory.departures:
-            plan = self.reference.plan(trial.case)
-            for departure in theory.departures:
-                plan = departure(plan)
-            return self.reference.evaluate(plan)
+            return self.reference.evaluate(theory.applied_to(self.reference.plan(trial.case)))
         if trial.reference_outputs is None:
             trial.reference_outputs = self.reference.expected(trial.case)
         return trial.reference_outputs
@@ -149,7 +151,7 @@ class Examination:
     def allowance(self, trial: Trial, expected: np.ndarray, theory: Theory) -> float:
         growth = self.reference.error_growth(trial.case, varied=bool(theory.departures))
         # Half precision cannot spare the bound's margin, which is a factor of 3 on these inputs.
-        epsilon = self.epsilon / 3 if self.epsilon > 1e-6 else self.epsilon
+        epsilon = self.epsilon / 3 if is_half_precision(self.epsilon) else self.epsilon
         return comparison.allowance(epsilon, growth, trial.magnitude, expected)
 
     def discrepancy(self, trial: Trial, theory: Theory) -> Discrepancy | None:

@@ -15,6 +15,10 @@ LIBRARIES = ("numpy", "torch", "jax")
 EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
+def is_half_precision(epsilon: float) -> bool:
+    return epsilon > EPSILON["float32"]
+
+
 def one_of(name: str, value: Any, choices: Any) -> None:
     """Refuse a value that is not among `choices`."""
     if value not in list(choices):

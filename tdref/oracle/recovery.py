@@ -15,6 +15,7 @@ import numpy as np
 from tdref.oracle.case import Case
 from tdref.oracle.comparison import Discrepancy, magnitude
 from tdref.oracle.examination import NORMALIZED, Examination, Theory, Trial
+from tdref.oracle.form import is_half_precision
 from tdref.oracle.formula import GREEK, Formula, Formulas, Polynomial, Variable
 from tdref.oracle.schedule import MEDIUM
 
@@ -31,7 +32,7 @@ def recover(
 ) -> Formulas | None:
     """Both formulas for the entry at `where`, if the case is small and the reference has one."""
     too_large = case.shape[0] > MEDIUM or case.shape[1] > 1
-    if too_large or examination.epsilon > 1e-6 or where.output == NORMALIZED:
+    if too_large or is_half_precision(examination.epsilon) or where.output == NORMALIZED:
         return None
 
     def expected(probe: Case) -> float:

@@ -5,7 +5,7 @@ import numpy as np
 from tdref.oracle import comparison
 from tdref.oracle.case import Case
 from tdref.oracle.examination import NORMALIZED, Examination, Theory, Trial, richest
-from tdref.oracle.form import EPSILON
+from tdref.oracle.form import EPSILON, is_half_precision
 from tdref.oracle.formula import GREEK
 from tdref.oracle.schedule import MEDIUM, Draft
 
@@ -13,7 +13,9 @@ from tdref.oracle.schedule import MEDIUM, Draft
 def only_rounds(examination: Examination, trials: list[Trial], theory: Theory, dtype: str) -> bool:
     """Whether the subject's errors are those of working in a precision as low as `dtype`."""
     trials = [trial for trial in trials if 2**-8 < trial.magnitude < 2**12]  # In float16's range.
-    if examination.epsilon > 1e-6 or not examination.at_precision(dtype).fits(trials, theory):
+    if is_half_precision(examination.epsilon):
+        return False
+    if not examination.at_precision(dtype).fits(trials, theory):
         return False
     for trial in trials:  # The bound is a worst case. Real errors on short cases are far below it.
         found = examination.discrepancy(trial, theory) if trial.case.shape[0] <= MEDIUM else None

@@ -7,7 +7,7 @@ import numpy as np
 
 from tdref.oracle.case import Case
 from tdref.oracle.examination import Examination, Theory, Trial, richest
-from tdref.oracle.form import EPSILON, read_output
+from tdref.oracle.form import EPSILON, is_half_precision, read_output
 
 
 def weaknesses(examination: Examination, trials: list[Trial], theory: Theory) -> Iterator[str]:
@@ -67,7 +67,7 @@ def _short_running_sum(
     examination: Examination, trials: list[Trial], theory: Theory
 ) -> Iterator[str]:
     form, output = examination.scope.form, examination.reference.outputs[0]
-    dtype = form.dtype if EPSILON[form.dtype] > 1e-6 else "bfloat16"
+    dtype = form.dtype if is_half_precision(EPSILON[form.dtype]) else "bfloat16"
     # The first long case has no ends and no decay, so its sum grows until it stalls.
     case = next((trial.case for trial in trials if trial.case.shape[0] >= 1000), None)
     if case is None or (form.array, dtype) == ("numpy", "bfloat16"):

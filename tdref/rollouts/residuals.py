@@ -82,11 +82,8 @@ def _allowance(epsilon: float, growth: float, sizes: np.ndarray) -> np.ndarray:
 def _compare(excerpt: Excerpt, theory: Theory, parameters: Parameters) -> tuple[np.ndarray, Plan]:
     recording, reference = excerpt.recording, excerpt.recording.reference
     scalars = {"gamma": parameters.gamma, "lam": parameters.lam}
-    plan = reference.plan(
-        Case(excerpt.rows, scalars, integer_rewards=recording.has_integer_rewards)
-    )
-    for departure in theory.departures:
-        plan = departure(plan)
+    case = Case(excerpt.rows, scalars, integer_rewards=recording.has_integer_rewards)
+    plan = theory.applied_to(reference.plan(case))
     predicted, carry = reference.evaluate(plan), _carry(plan)
 
     residuals = []

@@ -49,10 +49,11 @@ class Targets(Windows):
         return case.with_rows(**rows)
 
     def settle(self, case: Case, scope: Scope) -> Case | None:
-        rows = case.coherent().rows
+        case = case.coherent()
+        rows = case.rows
         if "legal" in rows and not (rows["legal"].any(-1) & rows["legal_now"].any(-1)).all():
             return None
-        return case.coherent()
+        return case
 
     def plan(self, case: Case) -> Plan:
         now = {later: case.rows[name] for name, later in SUCCESSORS.items() if name in case.rows}
