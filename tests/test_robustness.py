@@ -86,7 +86,8 @@ def many_shares(monkeypatch):
     def share():
         monkeypatch.setattr(parallel, "THREADS", 3)
         monkeypatch.setattr(parallel, "SMALLEST_SHARE", 100)
-        monkeypatch.setattr(sweeps, "STRIP", 16)
+        monkeypatch.setattr(parallel, "WORTH_WAKING", 0)
+        monkeypatch.setattr(sweeps, "LONG_ROW", 16)
 
     return share
 

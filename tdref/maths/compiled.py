@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import wraps
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import numba
 from numba.core import caching
-from numba.extending import overload, register_jitable
+from numba.extending import lower_builtin, overload, register_jitable, type_callable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,6 +31,20 @@ def typed_version_of(function: Callable[..., Any]) -> Callable[[Function], Funct
         overload(function, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
         _TYPED_VERSIONS[function] = choose
         return choose
+
+    return register
+
+
+def inline_version_of(
+    function: Callable[..., Any], result: Any, *arguments: Any
+) -> Callable[[Function], Function]:
+    """Register what writes the machine code that stands in place of a call of `function`."""
+
+    def register(emit: Function) -> Function:
+        type_callable(function)(lambda typing: wraps(function)(lambda *given: result))
+        lower_builtin(function, *arguments)(emit)
+        _TYPED_VERSIONS[function] = emit
+        return emit
 
     return register
 

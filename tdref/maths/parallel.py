@@ -1,46 +1,46 @@
-"""Shares a large loop between threads. Compiled loops release the GIL."""
+"""Shares a large loop between threads."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from itertools import pairwise
-from typing import TypeVar
+from time import perf_counter
+from typing import Any
 
 import numba
 
-Result = TypeVar("Result")
+from tdref.maths import workers
+from tdref.maths.compiled import compiled, named_after
 
-THREADS = min(numba.config.NUMBA_NUM_THREADS, 8)  # More would only wait for memory.
-SMALLEST_SHARE = 150_000  # Fewer entries are done before another thread has woken.
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(THREADS - 1, "tdref")
+THREADS = 1 if numba.config.DISABLE_JIT else min(numba.config.NUMBA_NUM_THREADS, 8)
+SMALLEST_SHARE = 40_000  # Fewer entries are done before another core has fetched them.
+WORTH_WAKING = 250_000  # Fewer are done before a thread has woken.
+BURST = 100e-6  # Seconds between calls within which a thread, once woken, stays awake.
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # A fork inherits no threads.
+class SharedLoop:
+    """A loop whose last two arguments, `first` and `stop`, are the range of its work.
 
-
-def in_shares(work: Callable[[int, int], Result], units: int, entries: int) -> list[Result]:
-    """Call `work(first, stop)` on ranges that make up `units`, which hold `entries` in all.
-
-    Numba's `prange` waits for a busy core. Here the caller takes back any share not yet begun.
+    It creates no array, and returns a number of at least 0.
     """
-    shares = min(THREADS, units, entries // SMALLEST_SHARE)
-    if shares < 2:
-        return [work(0, units)]
-    # The caller starts at once and should finish last, so that it never has to be woken.
-    lead = units * SMALLEST_SHARE // entries
-    cuts = (lead + (units - lead) * k // shares for k in range(1, shares + 1))
-    own, *others = pairwise([0, *cuts])
-    try:
-        futures = [_pool().submit(work, *share) for share in others]
-    except RuntimeError:  # The interpreter is shutting down, and starts no more threads.
-        return [work(0, units)]
-    return [work(*own)] + [
-        work(*share) if future.cancel() else future.result()
-        for share, future in zip(others, futures, strict=True)
-    ]
+
+    _last_finish = 0.0
+
+    def __init__(self, loop: Callable[..., int]) -> None:
+        self.whole = compiled(loop, allocates=False)
+        make_task = workers.task_maker(self.whole)
+
+        def in_shares(team: Any, helped: bool, units: int, shares: int, *arguments: Any) -> int:
+            return workers.perform_in_shares(team, helped, make_task(arguments), units, shares)
+
+        self._in_shares = compiled(named_after(loop, in_shares), allocates=False)
+
+    def run(self, arguments: tuple[Any, ...], units: int, entries: int) -> int:
+        """The least result over ranges that make up `units`, which hold `entries` in all."""
+        shares = min(THREADS, units, entries // SMALLEST_SHARE)
+        if shares < 2:
+            return self.whole(*arguments, 0, units)
+        # The shares are the same whoever runs them, so that the result is too.
+        helped = entries >= WORTH_WAKING or perf_counter() - SharedLoop._last_finish < BURST
+        least = self._in_shares(workers.team_of(THREADS), helped, units, shares, *arguments)
+        SharedLoop._last_finish = perf_counter()
+        if least == workers.FAILED:
+            raise IndexError(f"{self.whole.__name__} went out of bounds")
+        return least

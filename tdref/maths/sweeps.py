@@ -1,21 +1,21 @@
 """The loops that carry a row function along the time axis.
 
 They hold no formula. Inputs are flat: entry (o, t, b) of [outer, steps, inner] is at
-(o * steps + t) * inner + b. The last row of a rollout counts as truncated. Each loop takes the
-range from `first` to `stop` of the sequences, so that threads can share them.
+(o * steps + t) * inner + b. The last row of a rollout counts as truncated. Each loop takes a
+range from `first` to `stop` of its work, so that threads can share it.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
 
 from tdref.maths.cells import flag_at, offset, read, write
-from tdref.maths.compiled import compiled, named_after, step
+from tdref.maths.compiled import named_after, step
 from tdref.maths.lanes import WIDTH, block_visitor
-from tdref.maths.parallel import in_shares
+from tdref.maths.memory import prefetch, scratch
+from tdref.maths.parallel import SharedLoop
 from tdref.maths.rollout import EXACT, Rollout
 from tdref.maths.rows import Numbers, Outcome
 
@@ -23,13 +23,11 @@ Row = Callable[[Numbers, bool, bool, Numbers], Outcome]
 Visit = Callable[..., Numbers]
 
 VECTOR_SIZE = 2048  # Below this, vector code gains too little to be worth its compilation.
-# Threads that split each row between them fight over cache lines, unless each has this many.
-STRIP = 1024
-
-
-def buffer_length(entries: int) -> int:
-    """How many float64s a loop over `entries` may keep aside: a few percent of its output."""
-    return min(max(entries // 32, 64), 4096)
+# A processor foresees a walk back through rows only if they are this long. Shorter ones are
+# prefetched, and are worth splitting between threads only then.
+LONG_ROW, STRIP = 1024, 64
+UNCACHED = 2**18  # Entries from which prefetching pays.
+CARRIED = 4096  # Numbers that fit in the first cache.
 
 
 class Sweep:
@@ -41,10 +39,10 @@ class Sweep:
         self._results, self._zeros = results, (0.0,) * carries
         visit = _visitor(row)
         self._in_pairs, self._across_batch, self._along_time = (
-            compiled(named_after(row, loop), allocates=False)
+            SharedLoop(named_after(row, loop))
             for loop in (
                 _in_pairs(visit, forward),
-                _across_batch(visit, forward),
+                _across_batch(visit, forward, carries),
                 _along_time(visit, block_visitor(row)),
             )
         )
@@ -58,29 +56,27 @@ class Sweep:
         outputs: Any = (np.empty(size, dtype) if output is None else output,)
         if self._results == 2:
             outputs += (np.empty(size, dtype),)
-        data, sequences = (rollout.numbers, rollout.flags, outputs), outer * inner
+        data, zeros, sequences = (
+            (rollout.numbers, rollout.flags, outputs),
+            self._zeros,
+            outer * inner,
+        )
         if dtype is EXACT:
-            self._in_pairs.py_func(*data, (0,) * len(self._zeros), steps, inner, 0, sequences)
+            self._in_pairs.whole.py_func(*data, (0,) * len(zeros), steps, inner, 0, sequences)
         elif size < VECTOR_SIZE:
-            self._in_pairs(*data, self._zeros, steps, inner, 0, sequences)
+            self._in_pairs.whole(*data, zeros, steps, inner, 0, sequences)
         elif inner >= WIDTH:
-            strips = inner // STRIP
-            in_shares(partial(self._across, data, (outer, steps, inner), strips), strips, size)
+            uncached = size >= UNCACHED
+            strips = max(inner // (STRIP if uncached else LONG_ROW), 1)
+            extents = (steps, inner, strips, CARRIED // len(zeros), uncached)
+            self._across_batch.run((*data, zeros, *extents), outer * strips, size)
         elif steps >= WIDTH and self._has_blocks:
-            in_shares(partial(self._along_time, *data, (0.0,) * inner, steps), outer, size)
+            self._along_time.run((*data, zeros * inner, steps), outer, size)
         else:
-            in_shares(partial(self._in_pairs, *data, self._zeros, steps, inner), sequences, size)
+            self._in_pairs.run((*data, zeros, steps, inner), sequences, size)
         if self._results == 1:
             return rollout.restore(outputs[0])
         return tuple(map(rollout.restore, outputs))
-
-    def _across(self, data: Any, extents: Any, strips: int, first: int, stop: int) -> None:
-        outer, steps, inner = extents
-        # The last share takes the columns left over, which are all of them if no strip is full.
-        first, stop = first * STRIP, inner if stop == strips else stop * STRIP
-        length = buffer_length(outer * steps * (stop - first)) // len(self._zeros)
-        carry = tuple(np.empty(length) for _ in self._zeros)
-        self._across_batch(*data, carry, self._zeros, *extents, first, stop)
 
 
 def _visitor(row: Row) -> Visit:
@@ -94,7 +90,7 @@ def _visitor(row: Row) -> Visit:
     return step(named_after(row, visit))
 
 
-def _in_pairs(visit: Visit, forward: bool) -> Callable[..., None]:
+def _in_pairs(visit: Visit, forward: bool) -> Callable[..., int]:
     def in_pairs(
         numbers: Any,
         flags: Any,
@@ -104,7 +100,7 @@ def _in_pairs(visit: Visit, forward: bool) -> Callable[..., None]:
         inner: int,
         first: int,
         stop: int,
-    ) -> None:
+    ) -> int:
         """Two sequences at a time: each fills the wait for the other's previous row."""
         for one in range(first, stop, 2):
             two = one + 1
@@ -119,45 +115,58 @@ def _in_pairs(visit: Visit, forward: bool) -> Callable[..., None]:
                 if two < stop:
                     i = offset(start_two + t * inner)
                     carry_two = visit(numbers, flags, outputs, i, last, carry_two)
+        return 0
 
     return in_pairs
 
 
-def _across_batch(visit: Visit, forward: bool) -> Callable[..., None]:
+def _across_batch(visit: Visit, forward: bool, carries: int) -> Callable[..., int]:
     def across_batch(
         numbers: Any,
         flags: Any,
         outputs: Any,
-        carry: Any,
         zeros: Any,
-        outer: int,
         steps: int,
         inner: int,
+        strips: int,
+        most_columns: int,
+        uncached: bool,
         first: int,
         stop: int,
-    ) -> None:
-        """One time step of many neighbouring columns at a time, which vectorises."""
-        for o in range(outer):
-            for column in range(first, stop, carry[0].size):
-                width = offset(min(carry[0].size, stop - column))
-                for b in range(width):
-                    write(carry, b, zeros)
-                for visited in range(steps):
-                    t = visited if forward else steps - 1 - visited
-                    last = t == steps - 1
-                    # Without abs, LLVM sees a falling address and discards the vector loop.
-                    start = offset(abs((o * steps + t) * inner + column))
-                    for b in range(width):
-                        carried = visit(numbers, flags, outputs, start + b, last, read(carry, b))
-                        write(carry, b, carried)
+    ) -> int:
+        """One time step of many neighbouring columns at a time, which vectorises.
+
+        The range is one of strips, and `strips` of them make up `inner` columns.
+        """
+        carry = (scratch(most_columns), scratch(most_columns))[:carries]
+        first, stop = first * inner // strips, stop * inner // strips
+        while first < stop:
+            o, column = divmod(first, inner)
+            width = min(most_columns, stop - first, inner - column)
+            ahead = (2 + 256 // width) * (inner if forward else -inner)
+            for b in range(offset(width)):
+                write(carry, b, zeros)
+            for visited in range(steps):
+                t = visited if forward else steps - 1 - visited
+                last = t == steps - 1
+                position = (o * steps + t) * inner + column
+                # Without abs, LLVM sees a falling address and discards the vector loop.
+                start = offset(abs(position))
+                if uncached and width < LONG_ROW:
+                    prefetch(numbers + flags + outputs, position + ahead, width)
+                for b in range(offset(width)):
+                    carried = visit(numbers, flags, outputs, start + b, last, read(carry, b))
+                    write(carry, b, carried)
+            first += width
+        return 0
 
     return across_batch
 
 
-def _along_time(visit: Visit, visit_block: Any) -> Callable[..., None]:
+def _along_time(visit: Visit, visit_block: Any) -> Callable[..., int]:
     def along_time(
         numbers: Any, flags: Any, outputs: Any, carry: Any, steps: int, first: int, stop: int
-    ) -> None:
+    ) -> int:
         """Blocks of entries that follow each other in memory, as if all sequences were one.
 
         `carry` has a number for each of a few columns. The range is one of the outer axis.
@@ -171,5 +180,6 @@ def _along_time(visit: Visit, visit_block: Any) -> Callable[..., None]:
             last -= length * (last >= block)
         for i in range(block - 1, begin - 1, -1):  # Fewer than a sequence, so none is a last row.
             carry = visit(numbers, flags, outputs, offset(i), False, carry[-1:]) + carry[:-1]
+        return 0
 
     return along_time

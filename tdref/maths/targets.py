@@ -11,11 +11,12 @@ import numpy as np
 
 from tdref.maths import arrays, next_states
 from tdref.maths.arrays import Array
-from tdref.maths.parallel import in_shares
+from tdref.maths.parallel import SharedLoop
 from tdref.maths.returns import RETURNS
 from tdref.maths.rollout import EXACT, Rollout
 
 _MOST_UNROLLED, _WORTH_COMPILING = 18, 2**15
+_CACHED_BYTES = 12 * 2**20  # Prefetching slows tables that the last cache holds.
 
 
 def sarsa_targets(
@@ -101,7 +102,7 @@ def expected_sarsa_targets(
     )
     policy = rollout.tables[1]
     has_symbols = rollout.dtype is EXACT and any(map(arrays.is_symbolic, policy.flat))
-    values, bad_row = _value_next_states(next_states.expected, rollout, n, policy, not has_symbols)
+    values, bad_row = _value_next_states(next_states.expected, rollout, n, not has_symbols)
     if bad_row < rollout.size:
         raise ValueError(
             f"next_policy holds {policy[bad_row]} at {_index(rollout, bad_row)}; "
@@ -155,14 +156,14 @@ def _targets(rollout: Rollout, next_values: np.ndarray, n: int, time_axis: int |
 
 
 def _greedy(rollout: Rollout, n: int, legal: Array | None) -> np.ndarray:
-    picker, *others = rollout.tables
-    scorer = others[0] if others else None
     if legal is not None:
         legal = arrays.as_flags("legal", arrays.to_numpy("legal", legal))
-        arrays.same_shape("legal", legal.shape, "next_q", (*rollout.shape, picker.shape[1]))
-        legal = legal.reshape(picker.shape)
+        arrays.same_shape(
+            "legal", legal.shape, "next_q", (*rollout.shape, rollout.tables[0].shape[1])
+        )
+        legal = legal.ravel()
     try:
-        values, bad_row = _value_next_states(next_states.greedy, rollout, n, scorer, legal)
+        values, bad_row = _value_next_states(next_states.greedy, rollout, n, legal)
     except TypeError as error:
         raise TypeError(
             f"next_q holds symbols, of which none is known to be greatest ({error}); "
@@ -175,30 +176,24 @@ def _greedy(rollout: Rollout, n: int, legal: Array | None) -> np.ndarray:
     return values
 
 
-def _value_next_states(loop: Any, rollout: Rollout, n: int, *extra: Any) -> tuple[np.ndarray, int]:
+def _value_next_states(
+    loop: SharedLoop, rollout: Rollout, n: int, option: Any
+) -> tuple[np.ndarray, int]:
     """Each next state's value, or its target if `n` is 1, and the first row that has none."""
-    size, table, terminated = rollout.size, rollout.tables[0], rollout.flags[0]
+    size, terminated, (table, *others) = rollout.size, rollout.flags[0], rollout.tables
     values, actions = np.empty(size, rollout.dtype), range(table.shape[1])
     one_step = rollout.numbers if arrays.positive_integer("n", n) == 1 else (None, None)
-    per_row = (values, *one_step, terminated, table, *extra)
+    tables = (table.ravel(), others[0].ravel() if others else None)
+    uncached = table.nbytes * len(rollout.tables) > _CACHED_BYTES
+    arguments = (values, *one_step, terminated, *tables, option, uncached)
     if rollout.dtype is EXACT:
         if terminated is not None:
             table[terminated] = 0  # Our own copy. Symbols there would stop a comparison.
-        return values, loop.py_func(actions, *map(_flat, per_row))
+        return values, loop.whole.py_func(actions, *arguments, 0, size)
     # A tuple's length is part of its type. A loop compiled for it unrolls, and then vectorises.
     unrolled = len(actions) <= _MOST_UNROLLED and table.size >= _WORTH_COMPILING
     listed = tuple(actions) if unrolled else np.arange(len(actions))
-
-    def work(first: int, stop: int) -> int:
-        share = [_flat(each, first, stop) for each in per_row]
-        bad_row = first + loop(listed, *share)
-        return bad_row if bad_row < stop else size
-
-    return values, min(in_shares(work, size, table.size // 2))
-
-
-def _flat(argument: Any, first: int = 0, stop: int | None = None) -> Any:
-    return argument[first:stop].ravel() if isinstance(argument, np.ndarray) else argument
+    return values, loop.run((listed, *arguments), size, table.size // 2)
 
 
 def _index(rollout: Rollout, row: int) -> list[int]:

@@ -1,9 +1,8 @@
 """Large inputs take other loops than small ones. Each must give the exact loop's result."""
 
-from concurrent.futures import Future
 from fractions import Fraction
 from functools import partial
-from types import SimpleNamespace
+from itertools import pairwise
 from unittest.mock import Mock
 
 import numba
@@ -40,19 +39,17 @@ def small_limits(monkeypatch):
     The first share runs last, so one that overwrites what another reads always shows.
     """
 
-    def at_once(work, *share):
-        future = Future()
-        future.set_result(work(*share))
-        return future
+    def last_first(loop, arguments, units, entries):
+        shares = min(3, units) if entries else 1
+        cuts = [units * k // shares for k in range(shares + 1)]
+        return min(loop.whole(*arguments, *share) for share in [*pairwise(cuts)][::-1])
 
-    monkeypatch.setattr(parallel, "_pool", lambda: SimpleNamespace(submit=at_once))
-    monkeypatch.setattr(sweeps, "VECTOR_SIZE", 0)
-    monkeypatch.setattr(sweeps, "STRIP", 5)
+    monkeypatch.setattr(parallel.SharedLoop, "run", last_first)
+    for name, limit in {"VECTOR_SIZE": 0, "UNCACHED": 0, "STRIP": 5, "CARRIED": 4}.items():
+        monkeypatch.setattr(sweeps, name, limit)
     monkeypatch.setattr(targets, "_WORTH_COMPILING", 0)
-    for module in (sweeps, windows):
-        monkeypatch.setattr(module, "buffer_length", lambda entries: 4)
-    monkeypatch.setattr(parallel, "THREADS", 3)
-    monkeypatch.setattr(parallel, "SMALLEST_SHARE", 1)
+    monkeypatch.setattr(targets, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(windows, "TILE", 8)
 
 
 def problem(call, shape, axis):
@@ -97,10 +94,13 @@ def test_a_sweep_visits_each_row_once(shape, small_limits):
     assert_allclose(ones, np.ones(shape).cumsum(1)[:, ::-1], rtol=0)
 
 
+@pytest.mark.parametrize(("shape", "tile"), [((2, 9, 3), 4), ((11, 9), 20), ((7, 9, 2), 60)])
 @pytest.mark.parametrize("n", [1, 2, 4, 9])
-def test_a_window_is_a_rollout_cut_short(n, small_limits):
+def test_a_window_is_a_rollout_cut_short(n, shape, tile, small_limits, monkeypatch):
+    monkeypatch.setattr(windows, "TILE", tile)
     rng = np.random.default_rng(1)
-    rewards, next_values = rng.normal(size=(2, 2, 9, 3))
+    rewards, next_values = rng.normal(size=(2, *shape))
+    rewards[1, 0] = np.nan  # A tile that holds several rollouts must not let it into another.
     terminated, truncated = rng.random((2, *rewards.shape)) < 0.1
     given = {"rewards": rewards, "terminated": terminated, "truncated": truncated}
     common = {"gamma": 0.9, "time_axis": 1}
@@ -174,24 +174,22 @@ def test_the_first_bad_row_is_named_in_any_share(row, small_limits):
     ],
 )
 def test_a_layout_takes_the_loop_made_for_it(shape, loop, small_limits, monkeypatch):
-    monkeypatch.setattr(returns._ERROR_SUMS, loop, taken := Mock())
+    monkeypatch.setattr(getattr(returns._ERROR_SUMS, loop), "whole", taken := Mock(return_value=0))
     tdref.gae_from_td_errors(np.ones(shape), gamma=1.0, lam=1.0, time_axis=1)
     assert taken.call_count == 3
 
 
 @pytest.mark.parametrize(
-    ("n", "in_place", "zero", "shares"),
-    [(1, False, 0.0, 2), (2, False, 0.0, 3), (2, True, 0.0, 1), (2, False, Fraction(0), 1)],
+    ("n", "in_place", "entries"), [(1, False, 8), (2, False, 16), (2, True, 0)]
 )
-def test_which_windows_are_shared(n, in_place, zero, shares, small_limits, monkeypatch):
-    monkeypatch.setattr(parallel, "SMALLEST_SHARE", 4)
-    monkeypatch.setattr(returns.RETURNS, "_loop", loop := Mock())
-    zeros = np.full(8, zero)
+def test_windows_are_shared_by_their_work_unless_in_place(n, in_place, entries, monkeypatch):
+    monkeypatch.setattr(returns.RETURNS._loop, "run", run := Mock())
+    zeros = np.zeros(8)
     if in_place:
         tdref.q_learning_targets(zeros, next_q=zeros[:, None], gamma=1.0, n=n)
     else:
         tdref.n_step_returns(zeros, next_values=zeros, gamma=1.0, n=n)
-    assert (loop.py_func if zeros.dtype == object else loop).call_count == shares
+    assert run.call_args.args[1:] == (8, entries)
 
 
 def test_blocks_are_not_used_with_the_compiler_switched_off(small_limits, monkeypatch):
@@ -200,8 +198,15 @@ def test_blocks_are_not_used_with_the_compiler_switched_off(small_limits, monkey
     assert tdref.gae_from_td_errors(np.ones(20), gamma=1.0, lam=1.0)[0] == 20
 
 
-def test_rows_narrower_than_a_strip_are_one_share(small_limits, monkeypatch):
-    monkeypatch.setattr(sweeps, "STRIP", 32)
-    monkeypatch.setattr(returns._ERROR_SUMS, "_across_batch", loop := Mock())
-    tdref.gae_from_td_errors(np.ones((2, 20)), gamma=1.0, lam=1.0, time_axis=0)
-    assert [call.args[-2:] for call in loop.call_args_list] == [(0, 20)]
+@pytest.mark.parametrize(
+    ("shape", "strips"), [((2, 1024), 1), ((2, 3000), 2), ((4096, 127), 1), ((2048, 128), 2)]
+)
+def test_short_rows_are_split_only_in_a_large_rollout(shape, strips, monkeypatch):
+    monkeypatch.setattr(returns._ERROR_SUMS._across_batch, "run", run := Mock())
+    tdref.gae_from_td_errors(np.empty(shape), gamma=1.0, lam=1.0, time_axis=0)
+    assert run.call_args.args[1] == strips
+
+
+def test_prefetched_tables_are_valued_at_every_row(small_limits):
+    table = np.random.default_rng(0).normal(size=(1000, 5))
+    assert_allclose(tdref.q_learning_targets(np.zeros(1000), next_q=table, gamma=1.0), table.max(1))

@@ -1,55 +1,150 @@
-"""How a loop is shared between threads."""
+"""Sharing a loop between threads, with loops that record who ran them."""
 
-import multiprocessing
+import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+from numba import types
 
-from tdref.maths import parallel
+from tdref.maths import parallel, workers
+
+thread_ident = types.ExternalFunction("PyThread_get_thread_ident", types.intp())
+VISITS, THREAD, BEGAN = range(3)
+PATIENCE = (
+    10**8
+)  # Calls of `thread_ident`, which the compiler cannot drop: some tenths of a second.
+
+
+@parallel.SharedLoop
+def record(log, results, company, patience, first, stop):
+    """Waits until `company` shares have begun, which they can only on as many threads."""
+    log[first, BEGAN] = 1
+    for _ in range(patience):
+        began = 0 * thread_ident()
+        for unit in range(len(log)):
+            began += log[unit, BEGAN]
+        if began >= company:
+            break
+    if results[first] < 0:
+        raise IndexError
+    for unit in range(first, stop):
+        log[unit, VISITS] += 1
+        log[unit, THREAD] = thread_ident()
+    return results[first]
 
 
 @pytest.fixture(autouse=True)
 def three_threads(monkeypatch):
     monkeypatch.setattr(parallel, "THREADS", 3)
     monkeypatch.setattr(parallel, "SMALLEST_SHARE", 10)
-    parallel._pool.cache_clear()
-    yield
-    parallel._pool.cache_clear()
+    monkeypatch.setattr(parallel, "WORTH_WAKING", 40)
 
 
-def ranges(units, entries):
-    return parallel.in_shares(lambda *share: share, units, entries)
+def run(units, entries=99, company=0, patience=PATIENCE, results=None):
+    log = np.zeros((units, 3), np.intp)
+    results = np.arange(5, 5 + units) if results is None else np.array(results)
+    assert record.run((log, results, company, patience), units, entries) == min(results)
+    assert (log[:, VISITS] == 1).all()
+    return log
 
 
-def test_shares_make_up_the_whole_in_order():
-    assert ranges(10, 99) == [(0, 4), (4, 7), (7, 10)]
-    assert (ranges(10, 20), ranges(10, 29)) == ([(0, 7), (7, 10)], [(0, 6), (6, 10)])
-    assert ranges(2, 20) == [(0, 1), (1, 2)]
-    assert ranges(2, 99) == [(0, 1), (1, 2)]
-    assert ranges(10, 19) == ranges(10, 0) == [(0, 10)]
+def threads_in(log):
+    return len(set(log[:, THREAD]))
 
 
-def shares_run_together():
-    barrier = threading.Barrier(3, timeout=5)
-    assert sorted(parallel.in_shares(lambda *_: barrier.wait(), 3, 99)) == [0, 1, 2]
+def runs_alone(entries=99):
+    return threads_in(run(3, entries, company=3, patience=PATIENCE // 20)) == 1
 
 
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.parametrize(
+    ("units", "entries", "starts"),
+    [(7, 19, [0]), (7, 20, [0, 3]), (7, 99, [0, 2, 4]), (2, 99, [0, 1]), (1, 99, [0])],
+)
+def test_shares_make_up_the_work(units, entries, starts):
+    assert np.flatnonzero(run(units, entries)[:, BEGAN]).tolist() == starts
+
+
+def test_one_share_needs_no_team(monkeypatch):
+    monkeypatch.delattr(workers, "team_of")
+    assert threads_in(run(7, 19)) == 1
+
+
+@pytest.mark.parametrize("results", [[0, 2, 3], [2, 1, 3], [3, 2, 1]])
+@pytest.mark.parametrize("pause", [0, 0.01])
+def test_shares_run_at_once_and_give_the_least_result(results, pause):
+    time.sleep(pause)  # The workers fall asleep.
+    log = run(3, 40, company=3, results=results)
+    assert threads_in(log) == 3
+    assert log[0, THREAD] == threading.get_ident()
+
+
+def test_workers_take_their_own_ranges():
+    assert np.unique(run(7, company=3)[:, THREAD], return_counts=True)[1].max() == 3
+
+
+@pytest.mark.parametrize("results", [[-1, 2, 3], [1, 2, -1]])
+def test_a_failure_in_any_share_is_raised_and_the_team_goes_on(results):
+    with pytest.raises(IndexError, match="record went out of bounds"):
+        run(3, company=3, results=results)
+    assert threads_in(run(3, company=3)) == 3
+
+
+def test_a_modest_call_wakes_workers_only_soon_after_another(monkeypatch):
+    times = iter([1, 2, 2, 3, 3 + parallel.BURST / 2, 4])
+    monkeypatch.setattr(parallel, "perf_counter", lambda: next(times))
+    monkeypatch.setattr(parallel.SharedLoop, "_last_finish", 0)
+    assert runs_alone(39)
+    assert threads_in(run(3, 39, company=3)) == 3
+    assert threads_in(run(3, 39, company=3)) == 3
+
+
+def test_workers_sleep_when_idle():
+    run(3, company=3)
+    time.sleep(0.01)
+    start = time.process_time()
+    time.sleep(0.05)
+    assert time.process_time() - start < 0.025
+
+
+def test_the_caller_works_alone_if_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(workers, "team_of", workers.team_of.__wrapped__)
+    assert runs_alone()
+
+
+def test_a_second_caller_does_not_wait_for_the_team():
+    log = np.zeros((4, 3), np.intp)
+    with ThreadPoolExecutor() as pool:
+        holder = pool.submit(record.run, (log, np.arange(4), 4, 100 * PATIENCE), 3, 99)
+        while log[:, BEGAN].sum() < 3 and not holder.done():
+            time.sleep(0.001)
+        try:
+            assert runs_alone()
+            assert runs_alone()
+            assert not holder.done()
+        finally:
+            log[3, BEGAN] = 1
+    assert log[:, VISITS].tolist() == [1, 1, 1, 0]
+
+
+def test_callers_that_race_for_the_team_each_get_their_own_work_done():
+    with ThreadPoolExecutor(4) as pool:
+        assert all(len(log) for log in pool.map(run, [2, 3, 7, 50] * 200))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_shares_run_together_and_also_in_a_fork():
-    shares_run_together()
-    child = multiprocessing.get_context("fork").Process(target=shares_run_together, daemon=True)
-    child.start()
-    child.join(60)
-    assert child.exitcode == 0
-
-
-def test_the_caller_does_what_a_busy_or_closed_pool_does_not(monkeypatch):
-    with ThreadPoolExecutor(1) as pool:
-        monkeypatch.setattr(parallel, "ThreadPoolExecutor", lambda *_: pool)
-        busy = pool.submit((done := threading.Event()).wait, 5)
-        assert ranges(3, 99) == [(0, 1), (1, 2), (2, 3)]
-        assert not busy.done()
-        done.set()
-    assert ranges(3, 99) == [(0, 3)]
+def test_a_fork_starts_its_own_workers():
+    run(3, company=3)
+    if not (child := os.fork()):
+        try:
+            os._exit(threads_in(run(3, company=3)))
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
