@@ -130,14 +130,17 @@ memory = np.frombuffer(mmap.mmap(-1, 18 * page), np.uint8)
 for start in (0, 17 * page):
     assert protect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(page), 0) == 0
 readable, calls = memory[page:-page], 0
-for steps in range(16, 50):
-    size = steps * 129
+for steps in range(2, 50):
+    size = steps * (2048 // steps + 1)
     for part in (slice(size), slice(-size, None)):
         x, flags = (readable.view(kind)[part].reshape(-1, steps) for kind in (float, bool))
         calls += not tdref.gae(
             x, values=x, next_values=x, terminated=flags, truncated=flags, gamma=0.5, lam=0.5,
             time_axis=1,
         ).any()
+        given = dict(rewards=x[:, 0], next_q=x, gamma=0.5, terminated=np.ones(len(x), bool))
+        calls += not tdref.double_q_targets(**given, next_target_q=x, legal=flags).any()
+        calls += not tdref.expected_sarsa_targets(**given, next_policy=x).any()
 print(calls)
 """
-    assert python(code) == "68"
+    assert python(code) == "288"

@@ -2,6 +2,7 @@
 
 import numbers
 import sys
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -34,6 +35,19 @@ def is_exact(value: object) -> bool:
 def exact(number: Any) -> Any:
     """Integers become fractions, so that a division stays exact."""
     return Fraction(int(number)) if isinstance(number, int | np.integer) else number
+
+
+def exact_array(array: np.ndarray) -> np.ndarray:
+    entries = np.array([*map(exact, array.ravel().tolist())], dtype=object)
+    return entries.reshape(array.shape)
+
+
+def wants_exact(given: Iterable[np.ndarray], scalars: Iterable[Any], *, has_floats: bool) -> bool:
+    """Exact arrays and symbols ask for an exact result. So does a fraction without floats."""
+    return any(array.dtype == object for array in given) or any(
+        type(scalar) is not float and is_exact(scalar) and not (has_floats and _is_known(scalar))
+        for scalar in scalars
+    )
 
 
 def float_name(value: Array) -> str | None:

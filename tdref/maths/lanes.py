@@ -80,6 +80,19 @@ class Linear:
     __radd__, __rmul__ = __add__, __mul__
 
 
+def vector_at(context: Any, builder: Any, kind: Any, array: Any, first: Any, width: int) -> Any:
+    """The address of `width` entries of an array, from `first` on."""
+    data = context.make_array(kind)(context, builder, array).data
+    vector = ir.VectorType(context.get_data_type(kind.dtype), width)
+    return builder.bitcast(builder.gep(data, [first]), vector.as_pointer())
+
+
+def repeated(builder: Any, scalar: Any, width: int) -> Any:
+    blank = ir.VectorType(scalar.type, width)(ir.Undefined)
+    vector = builder.insert_element(blank, scalar, _INDEX(0))
+    return builder.shuffle_vector(vector, blank, ir.VectorType(_INDEX, width)(None))
+
+
 class _Block(NamedTuple):
     """Emits the code for the rows from `first` on."""
 
@@ -88,18 +101,11 @@ class _Block(NamedTuple):
     first: Any
 
     def address(self, kind: Any, array: Any) -> Any:
-        data = self.context.make_array(kind)(self.context, self.builder, array).data
-        vector = _vector(self.context.get_data_type(kind.dtype))
-        return self.builder.bitcast(self.builder.gep(data, [self.first]), vector.as_pointer())
-
-    def repeated(self, scalar: Any) -> Any:
-        blank = _vector(scalar.type)(ir.Undefined)
-        vector = self.builder.insert_element(blank, scalar, _INDEX(0))
-        return self.builder.shuffle_vector(vector, blank, _INDICES(None))
+        return vector_at(self.context, self.builder, kind, array, self.first, WIDTH)
 
     def numbers(self, kind: Any, source: Any) -> Lanes:
         if not isinstance(kind, types.Array):
-            return Lanes(self.builder, self.repeated(source))
+            return Lanes(self.builder, repeated(self.builder, source, WIDTH))
         loaded = self.builder.load(self.address(kind, source), align=1)
         return Lanes(self.builder, self.builder.fpext(loaded, _FLOATS))
 
@@ -164,8 +170,8 @@ def block_visitor(row: Callable[..., Any]) -> Any:
     """A compiled function that visits `WIDTH` entries from `first` on.
 
     Its `carry` is a tuple with a number for each column: those of the entries just after the
-    block. It returns the same for the entries at the block's start. `last` is the place in the
-    block, which may lie before it, where the last row of the sequences begins.
+    block. It returns the same for the entries at the block's start. Bit k of `last` is set if the
+    block's entry k is in the last row of its sequence.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -177,11 +183,7 @@ def block_visitor(row: Callable[..., Any]) -> Any:
         )
         inputs = tuple(block.numbers(*source) for source in numbers)
         terminated, truncated = (block.flags(*source) for source in flags)
-        columns = carry.type.count
-        column = builder.sub(
-            _INDICES(list(range(WIDTH))), block.repeated(builder.trunc(last, _INDEX))
-        )
-        is_last = builder.icmp_unsigned("<", column, _INDICES([columns] * WIDTH))
+        is_last = builder.bitcast(builder.trunc(last, ir.IntType(WIDTH)), _CLEAR.type)
         ends = builder.or_(builder.or_(terminated, truncated), is_last)
 
         # Most blocks hold no end, and their copy of the code needs half the instructions.
@@ -196,7 +198,7 @@ def block_visitor(row: Callable[..., Any]) -> Any:
                         block.store(*output, result)
         carries = builder.load(leaving)
         return cgutils.pack_array(
-            builder, [builder.extract_element(carries, _INDEX(k)) for k in range(columns)]
+            builder, [builder.extract_element(carries, _INDEX(k)) for k in range(carry.type.count)]
         )
 
     @intrinsic

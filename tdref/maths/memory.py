@@ -35,14 +35,19 @@ def prefetch(sources: tuple[Any, ...], first: int, count: int) -> None:
 @inline_version_of(prefetch, types.none, types.BaseTuple, types.Integer, types.Integer)
 def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     sources, first, count = arguments
-    word, option = cgutils.intp_t, cgutils.int32_t
-    form = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, option, option, option])
-    load = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], form)
+    word = cgutils.intp_t
     for kind, source in zip(signature.args[0], cgutils.unpack_tuple(builder, sources), strict=True):
         if isinstance(kind, types.Array):
             data = builder.gep(context.make_array(kind)(context, builder, source).data, [first])
             line = word(_LINE // context.get_abi_sizeof(data.type.pointee))
             with cgutils.for_range_slice(builder, word(0), count, line) as (entry, _):
-                address = builder.bitcast(builder.gep(data, [entry]), cgutils.voidptr_t)
-                builder.call(load, [address, option(0), option(3), option(1)])  # Read, keep, data.
+                emit_prefetch(builder, builder.gep(data, [entry]))
     return context.get_dummy_value()
+
+
+def emit_prefetch(builder: Any, address: Any, bytes_on: int = 0) -> None:
+    byte, option = cgutils.voidptr_t, cgutils.int32_t
+    form = ir.FunctionType(ir.VoidType(), [byte, option, option, option])
+    load = builder.module.declare_intrinsic("llvm.prefetch", [byte], form)
+    target = builder.gep(builder.bitcast(address, byte), [option(bytes_on)])
+    builder.call(load, [target, option(0), option(3), option(1)])  # To read, to keep, as data.

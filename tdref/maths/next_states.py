@@ -1,80 +1,60 @@
-"""The loops that value each next state from its action values, which lie in one flat array.
+"""The rules that value a next state from its action values.
 
-Each rule takes the actions, a row's index, the table of action values, a second table and one
-more argument of its own. It returns the state's value, and whether it has one. No rule leaves
-early, which keeps the loops free of branches.
+A rule takes row `i`, whose `actions` lie from `start` on in a flat table, then a second table or
+None, and one argument of its own. It returns the state's value, and whether it has one. No rule
+leaves early, which keeps the loops free of branches.
+
+Few actions are visited one by one, which LLVM vectorises over the rows. Many actions are first
+scanned along their row, and the rule for them also takes the two numbers that its scan found.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tdref.maths.cells import flag_at, number_at, offset
-from tdref.maths.compiled import named_after, step
+from tdref.maths.cells import number_at, offset
+from tdref.maths.compiled import step
 from tdref.maths.control_steps import beats, expectation_step
 from tdref.maths.memory import prefetch
-from tdref.maths.parallel import SharedLoop
-from tdref.maths.steps import td_target
+from tdref.maths.valuations import Valuation
+from tdref.maths.wide_rows import first_with, greatest, weighted_sums
+
+Pair = tuple[Any, Any]
 
 # Wide enough for a softmax rounded to bfloat16, and too narrow for logits.
 _POLICY_SLACK = 0.02
-_BLOCK, _AHEAD = 128, 1024  # Rows between prefetches, and table entries that they run ahead.
+_ROWS_AHEAD = 128  # By which the prefetching of single entries leads.
 
 
-@step
-def _stored(value: Any, rewards: Any, gamma: Any, terminated: Any, i: int) -> Any:
-    """Given `rewards`, a loop stores the one-step target instead, which saves a second pass."""
-    if rewards is None:
-        return value
-    return td_target(number_at(rewards, i), value, number_at(gamma, i), flag_at(terminated, i))
-
-
-def _for_each_row(rule: Callable[..., tuple[Any, bool]]) -> SharedLoop:
-    def loop(
-        actions: Any,
-        values: Any,
-        rewards: Any,
-        gamma: Any,
-        terminated: Any,
-        table: Any,
-        second: Any,
-        option: Any,
-        uncached: bool,
-        first: int,
-        stop: int,
-    ) -> int:
-        """The first row that has no value and is not terminated, or else the number of rows."""
-        first_bad = rows = values.size
-        block = _BLOCK if uncached else max(rows, 1)
-        for begin in range(first, stop, block):
-            if uncached:
-                prefetch((table, second), begin * len(actions) + _AHEAD, block * len(actions))
-            for i in range(offset(begin), offset(min(begin + block, stop))):
-                value, valid = rule(actions, i * offset(len(actions)), i, table, second, option)
-                values[i] = _stored(value, rewards, gamma, terminated, i)
-                first_bad = min(first_bad, rows if valid | flag_at(terminated, i) else np.intp(i))
-        return first_bad
-
-    step(rule)
-    return SharedLoop(named_after(rule, loop))
-
-
-@_for_each_row
-def taken(actions: Any, start: int, i: int, table: Any, _: None, chosen: Any) -> tuple[Any, bool]:
+def taken(i: int, start: int, actions: Any, table: Any, _: None, chosen: Any) -> Pair:
     action = chosen[i]
     value, valid = table[start], action == 0
-    for other in range(1, len(actions)):  # Choosing vectorises, and indexing does not.
+    for other in range(1, len(actions)):  # Choosing is faster than indexing here.
         candidate = table[start + offset(other)]
         value = candidate if action == other else value
         valid |= action == other
     return value, valid
 
 
-@_for_each_row
-def greedy(
-    actions: Any, start: int, i: int, table: Any, scorer: Any, legal: Any
-) -> tuple[Any, bool]:
+def _fetch_taken(i: int, start: int, actions: Any, table: Any, _: None, chosen: Any) -> Pair:
+    later = min(i + offset(_ROWS_AHEAD), offset(chosen.size - 1))
+    prefetch((table,), later * offset(len(actions)) + _column(chosen[later], actions), 1)
+    return table[start + _column(chosen[i], actions)], 0
+
+
+def taken_of_many(
+    found: Pair, i: int, start: int, actions: Any, table: Any, _: None, chosen: Any
+) -> Pair:
+    return found[0], np.intp(_column(chosen[i], actions)) == chosen[i]
+
+
+@step
+def _column(action: Any, actions: Any) -> int:
+    """One that exists, whatever `action` is."""
+    return offset(action if (action >= 0) & (action < len(actions)) else 0)
+
+
+def greedy(i: int, start: int, actions: Any, table: Any, scorer: Any, legal: Any) -> Pair:
     """`table` picks the action. `scorer` values it, if there is one."""
     best = table[start]
     score = best if scorer is None else scorer[start]
@@ -89,10 +69,21 @@ def greedy(
     return score, found
 
 
-@_for_each_row
-def expected(
-    actions: Any, start: int, i: int, table: Any, policy: Any, checked: bool
-) -> tuple[Any, bool]:
+def _scan_greedy(i: int, start: int, actions: Any, table: Any, scorer: Any, legal: Any) -> Pair:
+    prefetch((scorer,), start, min(len(actions), 64))
+    return greatest(table, legal, start, len(actions))
+
+
+def greedy_of_many(
+    found: Pair, i: int, start: int, actions: Any, table: Any, scorer: Any, legal: Any
+) -> Pair:
+    score, any_legal = found
+    if scorer is not None:
+        score = scorer[start + first_with(table, legal, start, len(actions), score)]
+    return score, legal is None or any_legal != 0
+
+
+def expected(i: int, start: int, actions: Any, table: Any, policy: Any, checked: bool) -> Pair:
     total = mass = spread = 0
     for action in range(len(actions)):
         entry = start + offset(action)
@@ -100,4 +91,23 @@ def expected(
         total = expectation_step(total, probability, value if probability != 0 else 0)
         mass += probability
         spread += abs(probability)
-    return total, not (checked and (mass < 1 - _POLICY_SLACK) | (spread > 1 + _POLICY_SLACK))
+    return total, not (checked and _is_no_policy(mass, spread))
+
+
+def _scan_expected(i: int, start: int, actions: Any, table: Any, policy: Any, _: bool) -> Pair:
+    total, mass, spread = weighted_sums(table, policy, start, len(actions))
+    return total, not _is_no_policy(mass, spread)
+
+
+def expected_of_many(found: Pair, *row: Any) -> Pair:
+    return found[0], found[1] != 0
+
+
+@step
+def _is_no_policy(mass: Any, spread: Any) -> bool:
+    return (mass < 1 - _POLICY_SLACK) | (spread > 1 + _POLICY_SLACK)
+
+
+TAKEN = Valuation(taken, _fetch_taken, taken_of_many)
+GREEDY = Valuation(greedy, _scan_greedy, greedy_of_many)
+EXPECTED = Valuation(expected, _scan_expected, expected_of_many)

@@ -11,7 +11,7 @@ from tdref.maths.compiled import compiled, named_after
 
 THREADS = 1 if numba.config.DISABLE_JIT else min(numba.config.NUMBA_NUM_THREADS, 8)
 SMALLEST_SHARE = 40_000  # Fewer entries are done before another core has fetched them.
-WORTH_WAKING = 250_000  # Fewer are done before a thread has woken.
+WORTH_WAKING = 300_000  # Fewer are done before a thread has woken.
 BURST = 100e-6  # Seconds between calls within which a thread, once woken, stays awake.
 
 

@@ -30,9 +30,9 @@ def replay(
     coins = _checked_coins(method, coins, len(rewards))
 
     loop = tabular_loops.replay
-    if _wants_exact(given, rewards, rates):
+    if arrays.wants_exact((given, rewards), rates, has_floats=given.dtype.kind not in "iub"):
         loop, rates = loop.py_func, Rates(*map(exact, rates))
-        tables, rewards = _exact_array(given), _exact_array(rewards)
+        tables, rewards = arrays.exact_array(given), arrays.exact_array(rewards)
     else:
         rates = Rates(*map(float, rates))
         tables, rewards = given.astype(np.float64, order="C"), rewards.astype(np.float64)
@@ -57,20 +57,6 @@ def in_dtype_of(table: Array, given: np.ndarray, result: np.ndarray) -> Array:
     if result.dtype != object and given.dtype.kind not in "iubO":
         result = result.astype(given.dtype, copy=False)
     return arrays.like(table, result)
-
-
-def _exact_array(array: np.ndarray) -> np.ndarray:
-    entries = np.array([*map(exact, array.ravel().tolist())], dtype=object)
-    return entries.reshape(array.shape)
-
-
-def _wants_exact(table: np.ndarray, rewards: np.ndarray, rates: Rates) -> bool:
-    if table.dtype == object or rewards.dtype == object:
-        return True
-    exact_rates = [rate for rate in rates if type(rate) is not float and arrays.is_exact(rate)]
-    if exact_rates and table.dtype.kind in "iub":
-        return True
-    return any(getattr(rate, "free_symbols", None) for rate in exact_rates)
 
 
 def _checked_table(method: Method, table: Array) -> np.ndarray:

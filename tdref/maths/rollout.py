@@ -162,11 +162,10 @@ class Rollout:
             for name, value in numeric.items()
             if plain[name].size and plain[name].dtype.kind not in "iubO"
         ] or [value for value in numeric.values() if _is_empty_floats(value)]
-        has_exact_array = any(plain[name].dtype == EXACT for name in numeric)
-        if self.tensor is None and any(map(arrays.is_exact, scalars)):
-            has_symbol = any(getattr(scalar, "free_symbols", None) for scalar in scalars)
-            has_exact_array |= has_symbol or not floats
-        if has_exact_array:
+        given = map(plain.__getitem__, numeric)
+        if arrays.wants_exact(
+            given, scalars if self.tensor is None else (), has_floats=bool(floats)
+        ):
             self.dtype = EXACT
             return
         dtypes = {array.dtype for array in floats} or {FLOAT64}
@@ -179,7 +178,7 @@ class Rollout:
 
     def _flat(self, array: np.ndarray) -> np.ndarray:
         if self.dtype is EXACT:
-            return np.array([*map(arrays.exact, array.ravel(self.order).tolist())], dtype=object)
+            return arrays.exact_array(array.ravel(self.order))
         return np.asarray(array, self.dtype, self.order).ravel(self.order)
 
     def _flat_flags(self, name: str, array: np.ndarray) -> np.ndarray:

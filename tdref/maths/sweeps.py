@@ -52,15 +52,11 @@ class Sweep:
         self, rollout: Rollout, outer: int, steps: int, inner: int, output: np.ndarray | None = None
     ) -> Any:
         """The row function's result at every row, or a tuple of them if it has several."""
-        size, dtype = rollout.size, rollout.dtype
+        size, dtype, zeros = rollout.size, rollout.dtype, self._zeros
         outputs: Any = (np.empty(size, dtype) if output is None else output,)
         if self._results == 2:
             outputs += (np.empty(size, dtype),)
-        data, zeros, sequences = (
-            (rollout.numbers, rollout.flags, outputs),
-            self._zeros,
-            outer * inner,
-        )
+        data, sequences = (rollout.numbers, rollout.flags, outputs), outer * inner
         if dtype is EXACT:
             self._in_pairs.whole.py_func(*data, (0,) * len(zeros), steps, inner, 0, sequences)
         elif size < VECTOR_SIZE:
@@ -70,10 +66,10 @@ class Sweep:
             strips = max(inner // (STRIP if uncached else LONG_ROW), 1)
             extents = (steps, inner, strips, CARRIED // len(zeros), uncached)
             self._across_batch.run((*data, zeros, *extents), outer * strips, size)
-        elif steps >= WIDTH and self._has_blocks:
-            self._along_time.run((*data, zeros * inner, steps), outer, size)
+        elif self._has_blocks:  # These two take about twice as long over an entry.
+            self._along_time.run((*data, zeros * inner, steps), outer, 2 * size)
         else:
-            self._in_pairs.run((*data, zeros, steps, inner), sequences, size)
+            self._in_pairs.run((*data, zeros, steps, inner), sequences, 2 * size)
         if self._results == 1:
             return rollout.restore(outputs[0])
         return tuple(map(rollout.restore, outputs))
@@ -171,15 +167,21 @@ def _along_time(visit: Visit, visit_block: Any) -> Callable[..., int]:
 
         `carry` has a number for each of a few columns. The range is one of the outer axis.
         """
-        length = steps * len(carry)
+        columns, length = len(carry), steps * len(carry)
         begin, block = first * length, stop * length
-        last = block - len(carry)
+        last = block - columns  # Where the latest last row that is not yet behind us begins.
+        last_rows = 0  # A bit for each entry of a last row, if that one began at 2 * WIDTH.
+        for place in range(2 * WIDTH, -1, -length):
+            last_rows |= (2**columns - 1) << place
         while block - WIDTH >= begin:
             block -= WIDTH
-            carry = visit_block(numbers, flags, outputs, block, max(last - block, -WIDTH), carry)
-            last -= length * (last >= block)
-        for i in range(block - 1, begin - 1, -1):  # Fewer than a sequence, so none is a last row.
-            carry = visit(numbers, flags, outputs, offset(i), False, carry[-1:]) + carry[:-1]
+            bits = last_rows >> (2 * WIDTH - max(last - block, -WIDTH))
+            carry = visit_block(numbers, flags, outputs, block, bits, carry)
+            while last >= block:
+                last -= length
+        for i in range(block - 1, begin - 1, -1):
+            is_last = i % length >= length - columns
+            carry = visit(numbers, flags, outputs, offset(i), is_last, carry[-1:]) + carry[:-1]
         return 0
 
     return along_time

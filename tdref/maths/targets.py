@@ -11,12 +11,8 @@ import numpy as np
 
 from tdref.maths import arrays, next_states
 from tdref.maths.arrays import Array
-from tdref.maths.parallel import SharedLoop
 from tdref.maths.returns import RETURNS
 from tdref.maths.rollout import EXACT, Rollout
-
-_MOST_UNROLLED, _WORTH_COMPILING = 18, 2**15
-_CACHED_BYTES = 12 * 2**20  # Prefetching slows tables that the last cache holds.
 
 
 def sarsa_targets(
@@ -47,7 +43,7 @@ def sarsa_targets(
     arrays.same_shape("next_actions", actions.shape, "rewards", rollout.shape)
     if actions.dtype.kind not in "iu" or not actions.dtype.isnative:
         actions = actions.astype(np.float64)  # Buffers often store actions as floats.
-    values, bad_row = _value_next_states(next_states.taken, rollout, n, actions.ravel())
+    values, bad_row = next_states.TAKEN.run(rollout, n, actions.ravel())
     if bad_row < rollout.size:
         raise ValueError(
             f"next_actions holds {actions.flat[bad_row]} at {_index(rollout, bad_row)}; "
@@ -102,7 +98,7 @@ def expected_sarsa_targets(
     )
     policy = rollout.tables[1]
     has_symbols = rollout.dtype is EXACT and any(map(arrays.is_symbolic, policy.flat))
-    values, bad_row = _value_next_states(next_states.expected, rollout, n, not has_symbols)
+    values, bad_row = next_states.EXPECTED.run(rollout, n, not has_symbols)
     if bad_row < rollout.size:
         raise ValueError(
             f"next_policy holds {policy[bad_row]} at {_index(rollout, bad_row)}; "
@@ -163,7 +159,7 @@ def _greedy(rollout: Rollout, n: int, legal: Array | None) -> np.ndarray:
         )
         legal = legal.ravel()
     try:
-        values, bad_row = _value_next_states(next_states.greedy, rollout, n, legal)
+        values, bad_row = next_states.GREEDY.run(rollout, n, legal)
     except TypeError as error:
         raise TypeError(
             f"next_q holds symbols, of which none is known to be greatest ({error}); "
@@ -174,26 +170,6 @@ def _greedy(rollout: Rollout, n: int, legal: Array | None) -> np.ndarray:
             f"legal allows no action at {_index(rollout, bad_row)}, which is not terminated"
         )
     return values
-
-
-def _value_next_states(
-    loop: SharedLoop, rollout: Rollout, n: int, option: Any
-) -> tuple[np.ndarray, int]:
-    """Each next state's value, or its target if `n` is 1, and the first row that has none."""
-    size, terminated, (table, *others) = rollout.size, rollout.flags[0], rollout.tables
-    values, actions = np.empty(size, rollout.dtype), range(table.shape[1])
-    one_step = rollout.numbers if arrays.positive_integer("n", n) == 1 else (None, None)
-    tables = (table.ravel(), others[0].ravel() if others else None)
-    uncached = table.nbytes * len(rollout.tables) > _CACHED_BYTES
-    arguments = (values, *one_step, terminated, *tables, option, uncached)
-    if rollout.dtype is EXACT:
-        if terminated is not None:
-            table[terminated] = 0  # Our own copy. Symbols there would stop a comparison.
-        return values, loop.whole.py_func(actions, *arguments, 0, size)
-    # A tuple's length is part of its type. A loop compiled for it unrolls, and then vectorises.
-    unrolled = len(actions) <= _MOST_UNROLLED and table.size >= _WORTH_COMPILING
-    listed = tuple(actions) if unrolled else np.arange(len(actions))
-    return values, loop.run((listed, *arguments), size, table.size // 2)
 
 
 def _index(rollout: Rollout, row: int) -> list[int]:

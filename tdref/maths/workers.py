@@ -5,9 +5,8 @@ loop over 100,000 entries. These never take it. They meet the caller at CPython'
 any thread may release, and which exist on every platform.
 """
 
+import ctypes
 import os
-import threading
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -25,7 +24,6 @@ _TRIES = 4000  # Before sleeping on a lock: about 100 µs, or three times what w
 # A team has a row for each thread: three locks, a share and its result. Row 0 is the caller's.
 _FREE, _POSTED, _DONE, _CODE, _ARGUMENTS, _FIRST, _STOP, _RESULT = range(8)
 
-_new_lock = types.ExternalFunction("PyThread_allocate_lock", types.intp())
 _acquire = types.ExternalFunction("PyThread_acquire_lock", types.intc(types.intp, types.intc))
 _release = types.ExternalFunction("PyThread_release_lock", types.void(types.intp))
 _TRY, _WAIT = 0, 1
@@ -107,26 +105,35 @@ def perform_in_shares(team: np.ndarray, helped: bool, task: Any, units: int, sha
 
 
 @compiled
-def _attend(row: np.ndarray, serve: bool) -> None:
-    """Give a row its locks, or serve it for ever. One function, so that no worker compiles."""
-    while serve:
+def _serve(row: Any) -> None:
+    while True:
         _wait_for(row[_POSTED])
         row[_RESULT] = _perform(row[_CODE], row[_ARGUMENTS], row[_FIRST], row[_STOP])
         _release(row[_DONE])
-    row[_FREE], row[_POSTED], row[_DONE] = _new_lock(), _new_lock(), _new_lock()
-    _acquire(row[_POSTED], _WAIT)
-    _acquire(row[_DONE], _WAIT)
+
+
+def _python_api(name: str, *words: int) -> int:
+    form = ctypes.PYFUNCTYPE(*[ctypes.c_ssize_t] * (1 + len(words)))
+    return form((name, ctypes.pythonapi))(*words)
 
 
 @cache
 def team_of(threads: int) -> np.ndarray:
-    """The caller's row, and those of `threads - 1` new workers."""
+    """The caller's row, and those of `threads - 1` new workers.
+
+    They are not Python threads, which a program may join, or replace with green ones.
+    """
+    _serve.compile((types.CPointer(types.intp),))
+    (code,) = _serve.overloads.values()
+    serve = code.library.get_pointer_to_function(code.fndesc.llvm_cfunc_wrapper_name)
     team = np.zeros((threads, 16), np.intp)  # Wide, so that rows share no cache line.
-    for row in team:
-        _attend(row, False)
-    with suppress(RuntimeError):  # No more threads can start. The caller takes their shares back.
-        for row in team[1:]:
-            threading.Thread(target=_attend, args=(row, True), name="tdref", daemon=True).start()
+    _python_api("Py_IncRef", id(team))  # The workers outlive every Python reference.
+    for k, row in enumerate(team):
+        row[:_CODE] = [_python_api("PyThread_allocate_lock") for _ in range(_CODE)]
+        for lock in row[[_POSTED, _DONE]].tolist():
+            _python_api("PyThread_acquire_lock", lock, _WAIT)
+        if k:  # If the thread cannot start, callers take its shares back.
+            _python_api("PyThread_start_new_thread", serve, row.ctypes.data)
     return team
 
 

@@ -2,7 +2,6 @@
 
 from fractions import Fraction
 from functools import partial
-from itertools import pairwise
 from unittest.mock import Mock
 
 import numba
@@ -11,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tdref
-from tdref.maths import parallel, returns, rows, sweeps, targets, windows
+from tdref.maths import returns, rows, sweeps, windows
 from tdref.maths.rollout import Rollout
 
 CRITIC = ("rewards", "values", "next_values", "terminated", "truncated")
@@ -30,26 +29,6 @@ CALLS = [
     ("lambda_returns", ("rewards", *CRITIC[2:]), {"gamma": 0.75, "lam": 0.5}),
     ("n_step_advantages", CRITIC, {"gamma": 0.75, "n": 3}),
 ]
-
-
-@pytest.fixture
-def small_limits(monkeypatch):
-    """Small inputs take the loops of large ones, with short buffers and in three shares.
-
-    The first share runs last, so one that overwrites what another reads always shows.
-    """
-
-    def last_first(loop, arguments, units, entries):
-        shares = min(3, units) if entries else 1
-        cuts = [units * k // shares for k in range(shares + 1)]
-        return min(loop.whole(*arguments, *share) for share in [*pairwise(cuts)][::-1])
-
-    monkeypatch.setattr(parallel.SharedLoop, "run", last_first)
-    for name, limit in {"VECTOR_SIZE": 0, "UNCACHED": 0, "STRIP": 5, "CARRIED": 4}.items():
-        monkeypatch.setattr(sweeps, name, limit)
-    monkeypatch.setattr(targets, "_WORTH_COMPILING", 0)
-    monkeypatch.setattr(targets, "_CACHED_BYTES", 0)
-    monkeypatch.setattr(windows, "TILE", 8)
 
 
 def problem(call, shape, axis):
@@ -84,7 +63,21 @@ def test_large_floats_match_fractions(call, shape, axis):
 
 
 @pytest.mark.parametrize(
-    "shape", [(6, 5, 1), (4, 17, 1), (2, 17, 3), (3, 16, 15), (3, 16, 2), (2, 3, 17)]
+    "shape",
+    [
+        (6, 5, 1),
+        (4, 17, 1),
+        (2, 17, 3),
+        (3, 16, 15),
+        (3, 16, 2),
+        (2, 3, 17),
+        (40, 1, 1),
+        (31, 2, 1),
+        (23, 3, 2),
+        (9, 2, 7),
+        (8, 1, 15),
+        (7, 33, 1),
+    ],
 )
 def test_a_sweep_visits_each_row_once(shape, small_limits):
     """The result replaces the input, so a second visit would show, as would none."""
@@ -116,7 +109,7 @@ def test_a_window_is_a_rollout_cut_short(n, shape, tile, small_limits, monkeypat
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
-@pytest.mark.parametrize("steps", [16, 17, 31, 100, 401])
+@pytest.mark.parametrize("steps", [3, 16, 17, 31, 100, 401])
 def test_blocks_along_time_keep_poison_in_its_episode(steps, poison, small_limits):
     rng = np.random.default_rng(steps)
     shape = (401 // steps, steps)
@@ -133,43 +126,12 @@ def test_blocks_along_time_keep_poison_in_its_episode(steps, poison, small_limit
     assert_allclose(result, expected, rtol=0, atol=1e-13)
 
 
-@pytest.mark.parametrize("actions", [5, 19])
-def test_tables_of_action_values(actions, small_limits):
-    rng = np.random.default_rng(0)
-    online, target = rng.normal(size=(2, 13, actions))
-    policy, legal = rng.dirichlet(np.ones(actions), 13), rng.random(online.shape) < 0.5
-    legal[:, 2], online[5, 3] = True, np.nan
-    best = np.where(legal, online, -np.inf).argmax(1)
-    given = {"rewards": np.zeros(13), "next_q": online, "gamma": 1.0}
-    assert_allclose(tdref.q_learning_targets(**given), online.max(1), rtol=0)
-    double = tdref.double_q_targets(**given, next_target_q=target, legal=legal)
-    assert_allclose(double, target[range(13), best], rtol=0)
-    taken = tdref.sarsa_targets(**given, next_actions=best)
-    assert_allclose(taken, online[range(13), best], rtol=0)
-    expected = tdref.expected_sarsa_targets(**given, next_policy=policy)
-    assert_allclose(expected, (policy * online).sum(1), rtol=0, atol=1e-14)
-
-
-@pytest.mark.parametrize("row", range(6))
-def test_the_first_bad_row_is_named_in_any_share(row, small_limits):
-    bad = (np.arange(6) >= row).reshape(3, 2)
-    given = {"rewards": np.zeros((3, 2)), "next_q": np.zeros((3, 2, 5)), "gamma": 1.0}
-    good = np.repeat(~bad[..., None], 5, -1)
-    for call in (
-        partial(tdref.sarsa_targets, next_actions=5 * bad),
-        partial(tdref.double_q_targets, next_target_q=given["next_q"], legal=good),
-        partial(tdref.expected_sarsa_targets, next_policy=good / 5),
-    ):
-        with pytest.raises(ValueError, match=rf"at \[{row // 2}, {row % 2}\]"):
-            call(**given)
-
-
 @pytest.mark.parametrize(
     ("shape", "loop"),
     [
         ((1, 16, 16), "_across_batch"),
         ((3, 16, 1), "_along_time"),
-        ((3, 15, 1), "_in_pairs"),
+        ((3, 2, 1), "_along_time"),
         ((3, 16, 15), "_along_time"),
     ],
 )
@@ -205,8 +167,3 @@ def test_short_rows_are_split_only_in_a_large_rollout(shape, strips, monkeypatch
     monkeypatch.setattr(returns._ERROR_SUMS._across_batch, "run", run := Mock())
     tdref.gae_from_td_errors(np.empty(shape), gamma=1.0, lam=1.0, time_axis=0)
     assert run.call_args.args[1] == strips
-
-
-def test_prefetched_tables_are_valued_at_every_row(small_limits):
-    table = np.random.default_rng(0).normal(size=(1000, 5))
-    assert_allclose(tdref.q_learning_targets(np.zeros(1000), next_q=table, gamma=1.0), table.max(1))

@@ -33,7 +33,9 @@ def test_a_block_is_its_rows_one_by_one(row, inputs, results, dtype, flag_types,
         flags = tuple(kind and (rng.random(size) < rate).astype(kind) for kind in flag_types)
         outputs, expected = np.zeros((2, results, size), dtype)
         carries = tuple(rng.normal(size=columns).tolist())
-        leaving = visit(numbers, flags, tuple(outputs), 2, last, carries)
+        leaving = visit(
+            numbers, flags, tuple(outputs), 2, (2**columns - 1) << last + WIDTH >> WIDTH, carries
+        )
         for i in reversed(range(2, 2 + WIDTH)):
             terminated, truncated = (cells.flag_at(flag, i) for flag in flags)
             given = tuple(map(float, cells.read(numbers, i)))

@@ -101,6 +101,12 @@ def test_a_modest_call_wakes_workers_only_soon_after_another(monkeypatch):
     assert threads_in(run(3, 39, company=3)) == 3
 
 
+def test_workers_are_no_python_threads():
+    before = threading.enumerate()
+    workers.team_of.__wrapped__(2)
+    assert threading.enumerate() == before
+
+
 def test_workers_sleep_when_idle():
     run(3, company=3)
     time.sleep(0.01)
@@ -110,10 +116,10 @@ def test_workers_sleep_when_idle():
 
 
 def test_the_caller_works_alone_if_no_thread_can_start(monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't create new thread at interpreter shutdown")
+    def refuse(name, *words, call=workers._python_api):
+        return -1 if "start" in name else call(name, *words)
 
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(workers, "_python_api", refuse)
     monkeypatch.setattr(workers, "team_of", workers.team_of.__wrapped__)
     assert runs_alone()
 
