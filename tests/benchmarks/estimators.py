@@ -17,13 +17,32 @@ from tests.benchmarks.peers import GAMMA, LAM, PEERS, N
 from tests.benchmarks.timing import median_seconds, table
 
 SHAPES = [(128, 8), (24, 4096), (1024, 64), (2048, 512), (4096, 4096), (10**6, 1)]
-OTHER_SHAPES = [(200, 16), (5000, 10), (64, 900), (900, 150), (160, 9000), (40_000, 2)]
+OTHER_SHAPES = [(150, 24), (7000, 9), (48, 1300), (640, 200), (300, 5000), (30_000, 3)]
 LARGE = 50_000
-ACTIONS, END_RATE = 6, 0.005
 WAYS = ("NumPy, time-major", "NumPy, batch-major", "torch, time-major", "torch, batch-major")
+TARGETS = tuple(name for name in PEERS if name.endswith("targets"))
+
+
+class Setting(NamedTuple):
+    label: str = "usual"
+    names: tuple = tuple(PEERS)
+    shapes: tuple = ((400, 250), (1000, 500))
+    actions: int = 6
+    end_rate: float = 0.01
+    pause: float = 0.0  # Seconds of other work before each call, in which idle threads fall asleep.
+
+
+USUAL = Setting(shapes=(*SHAPES, *OTHER_SHAPES))
+OTHER_SETTINGS = [
+    Setting("1 ms between calls", pause=1e-3),
+    Setting("1 step in 5 ends an episode", end_rate=0.2),
+    Setting("sequences of 10 steps", shapes=((10, 10_000), (10, 50_000))),
+    *(Setting(f"{count} actions", TARGETS, actions=count) for count in (2, 18, 100)),
+]
 
 
 class Row(NamedTuple):
+    setting: str
     name: str
     shape: tuple
     dtype: str
@@ -43,14 +62,14 @@ class Row(NamedTuple):
         return f"{self.shape[0]:,} × {self.shape[1]:,}"
 
 
-def draw(shape, dtype):
+def draw(shape, dtype, setting):
     rng = np.random.default_rng(0)
 
     def numbers(*axes):
         return rng.random((*shape, *axes), dtype)
 
     rows = {name: numbers() for name in ("rewards", "values", "next_values")}
-    rows |= {name: numbers() < END_RATE for name in ("terminated", "truncated")}
+    rows |= {name: numbers() < setting.end_rate / 2 for name in ("terminated", "truncated")}
     case = tdref.Case(rows, {"gamma": GAMMA}, form=tdref.Form("TB", dtype=dtype)).coherent()
     names = ("dones", "discounts", "values_with_last", "bootstrapped_rewards", "td_errors")
     d = SimpleNamespace(**{name: case.view(name) for name in (*rows, *names)})
@@ -61,9 +80,9 @@ def draw(shape, dtype):
         2 * numbers(),
         d.dones.cumsum(0) % 2 == 0,
     )
-    d.next_q, d.next_target_q, d.next_policy = (numbers(ACTIONS) + 0.01 for _ in range(3))
+    d.next_q, d.next_target_q, d.next_policy = (numbers(setting.actions) + 0.01 for _ in range(3))
     d.next_policy /= d.next_policy.sum(-1, keepdims=True)
-    d.next_actions = rng.integers(ACTIONS, size=shape, dtype=np.int32)
+    d.next_actions = rng.integers(setting.actions, size=shape, dtype=np.int32)
     return d
 
 
@@ -83,33 +102,39 @@ def floor(arrays):
     return lambda: (np.empty_like(arrays[0]).fill(1), [one_pass(each) for each in words])
 
 
-def measure(name, d):
+def measure(name, d, setting):
     function = getattr(tdref, name)
     parameters = inspect.signature(function).parameters
     arrays = {key: getattr(d, key) for key in parameters if hasattr(d, key)}
     # rlax's V-trace advantage is the published one only at λ = 1.
     scalars = {"gamma": GAMMA, "lam": 1.0 if name == "vtrace" else LAM}
-    scalars |= {} if name.endswith("targets") else {"n": N}
+    scalars |= {} if name in TARGETS else {"n": N}
 
-    ours, expected = {}, None
+    layouts = [
+        {key: np.ascontiguousarray(x.swapaxes(0, axis)) for key, x in arrays.items()}
+        for axis in (0, 1)
+    ]
+    calls, expected = {}, None
     for way in WAYS:
         axis = int("batch" in way)
         convert = torch.from_numpy if "torch" in way else np.asarray
-        given = {k: convert(np.ascontiguousarray(x.swapaxes(0, axis))) for k, x in arrays.items()}
+        given = {key: convert(x) for key, x in layouts[axis].items()}
         given |= {k: v for k, v in (scalars | {"time_axis": axis}).items() if k in parameters}
-        call = functools.partial(function, **given)
-        result = np.asarray(call()).swapaxes(-2, axis - 2)
+        calls[way] = functools.partial(function, **given)
+        result = np.asarray(calls[way]()).swapaxes(-2, axis - 2)
         expected = result if expected is None else expected
         assert_agrees(result, expected, f"{name}, {way}")
-        ours[way] = median_seconds(call)
-
-    peers = {}
-    for peer, call, convert in PEERS[name](d):
+    for form, (peer, call, convert) in enumerate(PEERS[name](d)):
         assert_agrees(np.asarray(convert(call())), expected, f"{name}, {peer}")
-        peers[peer] = min(median_seconds(call), peers.get(peer, np.inf))
-    one = floor(list(arrays.values()))
-    one()
-    return Row(name, d.rewards.shape, d.rewards.dtype.name, ours, peers, median_seconds(one))
+        calls[peer, form] = call
+    calls["floor"] = floor(list(arrays.values()))
+    calls["floor"]()
+
+    seconds, peers = median_seconds(calls, setting.pause), {}
+    ours, one_pass = {way: seconds.pop(way) for way in WAYS}, seconds.pop("floor")
+    for (peer, _), time in seconds.items():
+        peers[peer] = min(time, peers.get(peer, np.inf))
+    return Row(setting.label, name, d.rewards.shape, d.rewards.dtype.name, ours, peers, one_pass)
 
 
 def assert_agrees(result, expected, what):
@@ -117,15 +142,15 @@ def assert_agrees(result, expected, what):
     assert np.abs(result - expected).max() <= 1e-3 * np.abs(expected).max(), what
 
 
-def measure_all(names, shapes, dtypes):
+def measure_all(setting, dtypes):
     for dtype in dtypes:
         with jax.enable_x64(dtype == "float64"):
-            for shape in shapes:
-                d = draw(shape, dtype)
-                for name in names:
-                    row = measure(name, d)
+            for shape in setting.shapes:
+                d = draw(shape, dtype, setting)
+                for name in setting.names:
+                    row = measure(name, d, setting)
                     ratios = " ".join(f"{ratio:.2f}" for ratio in row.ratios())
-                    print(name, dtype, row.size, row.fastest, ratios, file=sys.stderr)
+                    print(row.setting, name, dtype, row.size, row.fastest, ratios, file=sys.stderr)
                     yield row
 
 
@@ -175,25 +200,47 @@ def in_summary(rows):
     return table(["Function", "Fastest peers", *headings], lines, left=2)
 
 
+def by_setting(rows):
+    lines = []
+    for label in dict.fromkeys(row.setting for row in rows):
+        own = [row for row in rows if row.setting == label]
+        worst = min(own, key=lambda row: min(row.ratios()))
+        mean = statistics.geometric_mean(ratio for row in own for ratio in row.ratios())
+        of_gae = [min(row.ratios()) for row in own if row.name == "gae"]
+        figures = [
+            f"{min(worst.ratios()):.2f}",
+            f"{mean:.2f}",
+            f"{min(of_gae):.2f}" if of_gae else "–",
+        ]
+        lines.append([label, f"`{worst.name}`", *figures])
+    return table(
+        ["Setting", "Worst function", "Worst", "Geometric mean", "`gae`: worst"], lines, left=2
+    )
+
+
 def behind(rows):
     lines = [
-        [f"`{row.name}`", row.size, row.dtype, row.fastest, *(f"{r:.2f}" for r in row.ratios())]
+        [f"`{row.name}`", row.setting, row.size, row.dtype, row.fastest]
+        + [f"{ratio:.2f}" for ratio in row.ratios()]
         for row in rows
         if np.prod(row.shape) >= LARGE and min(row.ratios()) < 1
     ]
-    headings = ["Function", "Time × batch", "dtype", "Peer", *WAYS]
-    return table(headings, lines, left=4) if lines else "There are none."
+    headings = ["Function", "Setting", "Time × batch", "dtype", "Peer", *WAYS]
+    return table(headings, lines, left=5) if lines else "There are none."
 
 
-def report(names=tuple(PEERS), shapes=(*SHAPES, *OTHER_SHAPES), dtypes=("float32", "float64")):
-    rows = list(measure_all(names, shapes, dtypes))
+def report(usual=USUAL, others=OTHER_SETTINGS, dtypes=("float32", "float64")):
+    rows = list(measure_all(usual, dtypes))
+    other_rows = [row for setting in others for row in measure_all(setting, dtypes)]
     return "\n\n".join(
         [
-            f"### `{names[0]}`, in µs",
-            in_full([row for row in rows if row.name == names[0]]),
+            f"### `{usual.names[0]}`, in µs",
+            in_full([row for row in rows if row.name == usual.names[0]]),
             "### Every estimator: the fastest peer's time ÷ tdref's",
             in_summary(rows),
+            "### Other settings",
+            by_setting(other_rows),
             "### Large inputs on which tdref is behind",
-            behind(rows),
+            behind(rows + other_rows),
         ]
     )

@@ -2,14 +2,22 @@ import statistics
 import time
 
 
-def median_seconds(call, budget=0.08):
-    """The median time of a call that has already been made once."""
-    times, deadline = [], time.perf_counter() + budget
-    while time.perf_counter() < deadline or (len(times) < 5 and sum(times) < 1):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+def median_seconds(calls, pause=0.0, rounds=5, budget=0.02):
+    """The median time of each call, by name. Each has already been made once.
+
+    They take turns, so that a bad moment for the machine spoils one round and not one call.
+    """
+    medians = {name: [] for name in calls}
+    for name in list(calls) * rounds:
+        times, deadline = [], time.perf_counter() + budget
+        while not times or time.perf_counter() < deadline:
+            resume = time.perf_counter() + pause
+            while (start := time.perf_counter()) < resume:
+                pass
+            calls[name]()
+            times.append(time.perf_counter() - start)
+        medians[name].append(statistics.median(times))
+    return {name: statistics.median(each) for name, each in medians.items()}
 
 
 def table(headings, rows, left=1):
