@@ -23,9 +23,9 @@ Row = Callable[[Numbers, bool, bool, Numbers], Outcome]
 Visit = Callable[..., Numbers]
 
 VECTOR_SIZE = 2048  # Below this, vector code gains too little to be worth its compilation.
-# A processor foresees a walk back through rows only if they are this long. Shorter ones are
-# prefetched, and are worth splitting between threads only then.
-LONG_ROW, STRIP = 1024, 64
+# A processor foresees a walk back through rows only if they are long. Shorter ones are prefetched.
+# Threads that split a row fight over the cache lines where they meet, so each needs a wide strip.
+LONG_ROW, STRIP = 1024, 256
 UNCACHED = 2**18  # Entries from which prefetching pays.
 CARRIED = 4096  # Numbers that fit in the first cache.
 
