@@ -112,7 +112,8 @@ def _formula(value: Any, seen: set[Any]) -> Iterator[Any]:
             yield from _formula(item, seen)
     elif isinstance(value, type) and value.__module__.startswith("tdref.") and value not in seen:
         seen.add(value)
-        yield from _formula(tuple(vars(value).values()), seen)
+        members = (member for name, member in vars(value).items() if name != "__firstlineno__")
+        yield from _formula(tuple(members), seen)
     elif isinstance(value, CodeType):
         yield value.co_code, value.co_names, value.co_varnames
         yield from _formula(value.co_consts, seen)
