@@ -1,4 +1,4 @@
-"""Right code, written plainly, for `mutation` to break."""
+"""Right code, written plainly, for `test_mutants` to break."""
 
 import numpy as np
 import torch

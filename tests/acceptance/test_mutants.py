@@ -1,7 +1,10 @@
 """Mechanical mutants of plain code are caught, never misnamed, and truly described."""
 
+import ast
 import contextlib
+import inspect
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import cache, partial
 
@@ -9,16 +12,28 @@ import numpy as np
 import pytest
 import torch
 
-from tests.acceptance import mutation, plain
+from tests.acceptance import plain
 from tests.acceptance.inputs import agree, outcome
 from tests.acceptance.subjects import FORMS, quick_if, reproduced, subject, verdict
+from tests.mutation.mutants import mutants_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def labelled(function):
+    """Each mutant, under the number and text of the first line that changed."""
+    original, seen = ast.unparse(ast.parse(inspect.getsource(function))).splitlines(), Counter()
+    for source, mutant in mutants_of(function).items():
+        lines = enumerate(source.splitlines())
+        label = next(f"{k}: {line.strip()}" for k, line in lines if k and line != original[k])
+        yield label + "'" * seen[label], mutant
+        seen[label] += 1
+
 
 MUTANTS = {
     (reference, label): mutant
     for reference in ("gae", "n_step_returns", "sarsa_lambda", "dqn_loss")
-    for label, mutant in mutation.mutants(getattr(plain, reference)).items()
+    for label, mutant in labelled(getattr(plain, reference))
 }
 EQUIVALENT = {  # A pattern for the changed line, and why the change cannot matter.
     r"1: (advantages|returns) = np.\w+\(": "every entry of the output is overwritten",

@@ -1,1 +1,1 @@
-"""Mutation tests of the reference maths: `python -m tests.mutation`."""
+"""Mutation tests of the reference maths and the proof core: `python -m tests.mutation`."""

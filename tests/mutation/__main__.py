@@ -1,4 +1,4 @@
-"""Mutate tdref/maths in a temporary copy. Fail unless the survivors are the listed equivalents."""
+"""Mutate a copy of the maths and the proof core. Fail unless the survivors are the listed ones."""
 
 import argparse
 import ast
@@ -6,30 +6,17 @@ import os
 import shutil
 import sys
 import tempfile
-import tomllib
 from contextlib import chdir
 from pathlib import Path
 
-from tests.mutation.mutants import Mutant, mutants
-
-ROOT = Path(__file__).parents[2]
-EQUIVALENTS = Path(__file__).with_name("equivalents")
-# The proofs judge the mutants of the steps, in tests/proofs/test_steps.py.
-MODULES = sorted(
-    {path.stem for path in ROOT.glob("tdref/maths/*.py")} - {"__init__", "steps", "control_steps"}
-)
-
-
-def equivalents(module):
-    path = EQUIVALENTS / f"{module}.toml"
-    groups = tomllib.loads(path.read_text("utf-8"))["equivalent"] if path.exists() else []
-    return {key: group["why"] for group in groups for key in group["mutants"]}
+from tests.mutation.modules import MODULES, ROOT, equivalents, mutants_in
+from tests.mutation.mutants import Mutant
 
 
 def faults_in(module, trials):
     """Print the counts of one module, and return how many survivors and stale entries it has."""
-    source = Path(f"tdref/maths/{module}.py").read_text("utf-8")
-    changed, listed = list(mutants(source)), equivalents(module)
+    source = MODULES[module].read_text("utf-8")
+    changed, listed = list(mutants_in(module, source)), equivalents(module)
     # A fault in the machinery would look like a kill, so the unchanged code must survive it.
     scopes = {trials.method(module, mutant.scope): mutant.scope for mutant in changed}
     for scope in scopes.values():
@@ -67,10 +54,11 @@ def main():
     )
     os.environ.pop("NUMBA_CACHE_DIR", None)
     with tempfile.TemporaryDirectory() as copy, chdir(copy):
-        for folder in ("tdref", "tests/estimators", "tests/control"):
+        for folder in ("tdref", "proofs", "tests/estimators", "tests/control", "tests/proofs"):
             shutil.copytree(ROOT / folder, folder, ignore=shutil.ignore_patterns("*.pyc"))
         for file in ("pyproject.toml", "tests/conftest.py"):
             shutil.copy(ROOT / file, file)
+        Path("proofs/__init__.py").write_text("")  # Or each mutant would load every theorem.
         sys.path.insert(0, copy)
         from tests.mutation import trials  # Numba reads its settings on import.
 

@@ -1,48 +1,11 @@
-"""Every one-place change to a module. Strings, annotations and messages are left alone."""
+"""Every one-place change to some code. Strings, annotations and messages are left alone."""
 
 import ast
-import copy
+import inspect
 from collections import Counter
 from typing import NamedTuple
 
-
-def _both_ways(*pairs):
-    return dict(pairs) | {second: first for first, second in pairs}
-
-
-_OPERATORS = _both_ways(
-    (ast.Add, ast.Sub),
-    (ast.Mult, ast.FloorDiv),
-    (ast.BitOr, ast.BitAnd),
-    (ast.Lt, ast.LtE),
-    (ast.Gt, ast.GtE),
-    (ast.Eq, ast.NotEq),
-    (ast.Is, ast.IsNot),
-    (ast.In, ast.NotIn),
-) | {ast.Mult: ast.Add, ast.Mod: ast.FloorDiv, ast.Pow: ast.Mult}
-_CONFUSED = _both_ways(
-    ("min", "max"),
-    ("any", "all"),
-    ("amax", "amin"),
-    ("mean", "sum"),
-    ("gamma", "lam"),
-    ("terminated", "truncated"),
-    ("value", "next_value"),
-    ("values", "next_values"),
-    ("state", "next_state"),
-    ("states", "next_states"),
-    ("action", "next_action"),
-    ("network", "target_network"),
-    ("rho", "c"),
-    ("rho_max", "c_max"),
-    ("outer", "inner"),
-    ("first", "stop"),
-    ("FLOAT32", "FLOAT64"),
-    ("float32", "float64"),
-)
-# Calls that return much what they were given, so that leaving one out may go unnoticed.
-_CONVERSIONS = {"abs", "bool", "exact", "float", "int", "list", "tuple", "_widened", "asarray"}
-_CONVERTING_METHODS = {"astype", "detach", "float", "item", "long", "ravel", "to", "tolist"}
+from tests.mutation.changes import basic, edited, thorough, with_item
 
 
 class Mutant(NamedTuple):
@@ -54,62 +17,13 @@ class Mutant(NamedTuple):
     tree: ast.Module
 
 
-def _edited(node, **fields):
-    other = copy.copy(node)
-    vars(other).update(fields)
-    return other
-
-
-def _with(items, place, item):
-    return [*items[:place], item, *items[place + 1 :]]
-
-
-def _replacements(node, names):
-    match node:
-        case ast.BinOp(left, ast.BitOr() | ast.BitAnd(), right):
-            yield from (left, right)
-        case ast.BinOp(op=operator) | ast.AugAssign(op=operator):
-            yield _edited(node, op=_OPERATORS[type(operator)]())
-        case ast.BoolOp(values=values):
-            for k in range(len(values)):
-                rest = values[:k] + values[k + 1 :]
-                yield _edited(node, values=rest) if rest[1:] else rest[0]
-        case ast.Compare(ops=operators):
-            for k, operator in enumerate(operators):
-                yield _edited(node, ops=_with(operators, k, _OPERATORS[type(operator)]()))
-        case ast.UnaryOp(operand=operand):
-            yield operand
-        case ast.IfExp(_, body, orelse):
-            yield from (body, orelse)
-        case ast.Constant(bool(value)):
-            yield ast.Constant(not value)
-        case ast.Constant(int(value) | float(value)):
-            yield from map(ast.Constant, [value + 1, value - 1] if value else [value + 1])
-        case ast.Name(name, ast.Load()) if _CONFUSED.get(name) in names:
-            yield _edited(node, id=_CONFUSED[name])
-        case ast.Attribute(attr=name, ctx=ast.Load()) if name in _CONFUSED and name != "values":
-            yield _edited(node, attr=_CONFUSED[name])
-        case ast.Call(function, arguments, keywords):
-            name = getattr(function, "id", None) or getattr(function, "attr", None)
-            if isinstance(function, ast.Attribute) and name in _CONVERTING_METHODS:
-                yield function.value
-            elif name in _CONVERSIONS and arguments:
-                yield arguments[0]
-            for keyword in keywords:
-                if not isinstance(getattr(keyword.value, "value", None), bool):  # That is flipped.
-                    yield _edited(node, keywords=[k for k in keywords if k is not keyword])
-        case ast.If():
-            yield _edited(node, test=ast.Constant(False))
-    match node:
-        case ast.Expr(ast.Call()) | ast.AugAssign() | ast.Break():
-            yield ast.Pass()
-        case ast.Assign([ast.Subscript() | ast.Attribute()]):
-            yield ast.Pass()
-
-
 def _names_in(node):
-    names = {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
-    return names | {"min", "max", "any", "all", "FLOAT32", "FLOAT64"}
+    """Each name in use, with its annotation if it is a parameter that has one."""
+    names = dict.fromkeys(("min", "max", "any", "all", "FLOAT32", "FLOAT64"))
+    names |= {name.id: None for name in ast.walk(node) if isinstance(name, ast.Name)}
+    for parameter in node.args.args if isinstance(node, ast.FunctionDef) else ():
+        names[parameter.arg] = parameter.annotation and ast.unparse(parameter.annotation)
+    return names
 
 
 def _is_code(node, field):
@@ -121,12 +35,22 @@ def _is_code(node, field):
     return field not in ("annotation", "returns")
 
 
-def _changes(node, names, scope="", prefix=""):
+def _distinct(node, replacements):
+    """Two kinds of change may come to the same thing, or to no change."""
+    found = {ast.dump(new): new for new in replacements}
+    return [new for text, new in found.items() if text != ast.dump(node)]
+
+
+def _line(node):
+    return next(part.lineno for part in ast.walk(node) if hasattr(part, "lineno"))
+
+
+def _changes(node, kinds, names, scope="", prefix=""):
     """Each (copy of `node` with one change, scope, line, what was there, what is there now)."""
     if isinstance(node, ast.FunctionDef) and not scope:
         names = _names_in(node)
-    for new in _replacements(node, names) if _is_code(node, "") else ():
-        yield new, scope, node.lineno, node, new
+    for new in _distinct(node, kinds(node, names)) if _is_code(node, "") else ():
+        yield new, scope, _line(node), node, new
     for field, value in ast.iter_fields(node):
         inner = scope, prefix
         if field == "body" and isinstance(node, ast.FunctionDef):
@@ -135,22 +59,33 @@ def _changes(node, names, scope="", prefix=""):
             inner = scope, f"{prefix}{node.name}."
         for k, child in enumerate(value if isinstance(value, list) else [value]):
             if isinstance(child, ast.AST) and _is_code(node, field):
-                for new, *place, old, now in _changes(child, names, *inner):
-                    placed = _with(value, k, new) if isinstance(value, list) else new
-                    whole = _edited(node, **{field: placed})
+                for new, *place, old, now in _changes(child, kinds, names, *inner):
+                    placed = with_item(value, k, new) if isinstance(value, list) else new
+                    whole = edited(node, **{field: placed})
                     # A lone name or number is shown with what surrounds it.
                     alone = isinstance(old, ast.Name | ast.Constant | ast.UnaryOp | ast.Slice)
                     yield whole, *place, *((node, whole) if alone and old is child else (old, now))
 
 
 def _text(node):
-    return ast.unparse(ast.fix_missing_locations(node)).splitlines()[0]
+    return ast.unparse(ast.fix_missing_locations(node)).lstrip("\n").splitlines()[0]
 
 
-def mutants(source):
+def mutants(source, kinds=basic):
     """A key names the function and the change, so edits elsewhere leave it as it is."""
     seen, tree = Counter(), ast.parse(source)
-    for changed, scope, line, old, new in _changes(tree, _names_in(tree)):
+    for changed, scope, line, old, new in _changes(tree, kinds, _names_in(tree)):
         key = f"{scope.rpartition('<locals>.')[2] or 'module'}: {_text(old)} → {_text(new)}"
         seen[key] += 1
         yield Mutant(key + f" #{seen[key]}" * (seen[key] > 1), scope, line, changed)
+
+
+def mutants_of(function):
+    """Each thorough mutant of an undecorated copy, as a function called `subject`, by source."""
+    (tree,) = ast.parse(inspect.getsource(function)).body
+    tree.name, tree.decorator_list, found = "subject", [], {}
+    for mutant in mutants(ast.unparse(tree), thorough):
+        source, namespace = ast.unparse(mutant.tree), dict(function.__globals__)
+        exec(source, namespace)
+        found[source] = namespace["subject"]
+    return found

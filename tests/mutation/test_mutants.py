@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from tests.mutation.__main__ import MODULES, ROOT, equivalents
+from tests.mutation.modules import MODULES, ROOT, equivalents, mutants_in
 from tests.mutation.mutants import mutants
 
 SOURCE = """
@@ -28,6 +28,6 @@ def test_each_mutant_has_one_change_and_a_key_that_ignores_other_functions():
 
 @pytest.mark.parametrize("module", MODULES)
 def test_each_listed_equivalent_is_a_mutant_with_a_reason(module):
-    source, listed = (ROOT / f"tdref/maths/{module}.py").read_text("utf-8"), equivalents(module)
-    assert listed.keys() <= {mutant.key for mutant in mutants(source)}
+    source, listed = (ROOT / MODULES[module]).read_text("utf-8"), equivalents(module)
+    assert listed.keys() <= {mutant.key for mutant in mutants_in(module, source)}
     assert all(listed.values())

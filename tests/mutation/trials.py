@@ -22,13 +22,19 @@ from hypothesis import Phase, settings
 from numba.core.extending import _Intrinsic
 from numba.core.registry import CPUDispatcher
 
+from tests.mutation.modules import CORE, MODULES
+
 MATHS = Path("tdref/maths")
 ESTIMATORS = tuple(
     f"tests/estimators/test_{name}.py" for name in ("arrays", "loops", "refusals", "values")
 )
 MACHINE_CODE = "tests/estimators/test_machine_code.py"
 TABLES = ("tests/control/test_transitions.py", "tests/control/test_tabular.py")
+PROOF_RULES = tuple(
+    f"tests/proofs/test_{name}.py" for name in ("limits", "normal", "rules", "traps")
+)
 TESTS = {
+    **dict.fromkeys(CORE, PROOF_RULES),
     "arrays": (*ESTIMATORS, *TABLES),
     "lanes": (MACHINE_CODE,),
     "parallel": ("tests/estimators/test_parallel.py",),
@@ -46,7 +52,7 @@ PASSED, FAILED, NEEDS_IMPORT = 0, 1, 99
 
 def files_for(modules):
     files = {file for module in modules for file in TESTS.get(module, ESTIMATORS)}
-    return sorted(files | {MACHINE_CODE})
+    return sorted(files if CORE.keys() >= set(modules) else files | {MACHINE_CODE})
 
 
 def is_only_compiled(module, scope):
@@ -173,6 +179,8 @@ class Trials:
 
     def method(self, module, scope):
         """How to try a mutant: which tests, whether as Python, and whether to import it afresh."""
+        if module in CORE:  # Its terms and caches would outlast a swap of code.
+            return TESTS[module], False, True
         if is_only_compiled(module, scope):
             return (MACHINE_CODE,), False, True
         on_import = (module, scope) in self.run_on_import
@@ -181,7 +189,7 @@ class Trials:
 
     def outcome(self, module, mutant):
         """0 if the mutant survives, and negative if it crashes or never ends."""
-        path = (MATHS / f"{module}.py").resolve()
+        path = MODULES[module].resolve()
         files, as_python, afresh = self.method(module, mutant.scope)
         names = [name for name in self.order if name.startswith(files)]
         if as_python:
@@ -189,24 +197,25 @@ class Trials:
         callers = [name for name in names if (module, mutant.scope) in self.calls[name]]
         afresh |= not callers  # Its result may have been cached.
         names = names if afresh else callers
-        run, self.running[0], code = partial(self._run, names, as_python), 0, NEEDS_IMPORT
+        seconds = 2 if as_python else 5 if module in CORE else 30
+        run, self.running[0], code = partial(self._run, names, as_python, seconds), 0, NEEDS_IMPORT
         if not afresh:
             code = _in_fork(partial(self._swapped_in, path, mutant, run))
         if code == NEEDS_IMPORT:
             original = path.read_bytes()
             path.write_text(ast.unparse(mutant.tree), "utf-8")
             Path(importlib.util.cache_from_source(path)).unlink(missing_ok=True)
-            code = _in_fork(partial(self._imported, names, run))
+            code = _in_fork(partial(self._imported, MODULES[module].parts[0], names, run))
             path.write_bytes(original)
         if code != PASSED:  # The next mutant is a neighbour, so this test may catch it too.
             self.order.remove(killer := names[self.running[0]])
             self.order.insert(0, killer)
         return code
 
-    def _run(self, names, as_python, items):
+    def _run(self, names, as_python, seconds, items):
         with interpreted() if as_python else nullcontext():
             for self.running[0], name in enumerate(names):
-                signal.setitimer(signal.ITIMER_PROF, 2 if as_python else 30)
+                signal.setitimer(signal.ITIMER_PROF, seconds)
                 if not _passes(items[name]):
                     os._exit(FAILED)
         os._exit(PASSED)
@@ -223,10 +232,11 @@ class Trials:
                 function.__code__ = codes[old.co_qualname]
         return run(self.items)
 
-    def _imported(self, names, run):
+    def _imported(self, package, names, run):
         sys.dont_write_bytecode = True
+        signal.setitimer(signal.ITIMER_PROF, 30)
         for name in list(sys.modules):
-            if name.startswith(("tdref", "tests.estimators", "tests.control")):
+            if name.startswith((package, "tests.estimators", "tests.control", "tests.proofs")):
                 del sys.modules[name]
         files = sorted({name.partition("::")[0] for name in names})
         with_tests(files, run)

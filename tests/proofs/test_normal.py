@@ -253,5 +253,6 @@ def test_a_step_runs_once_for_each_value_of_a_flag():
     assert run(td_target, x, y, g, True) == x
     assert run(gae_step, x, y, g, q, flag(0), True) == x
     assert run(token_step, x, y, g, q, 1, 1, False, output=1) == q
+    assert run(token_step, x, y, g, q, 1, 1, flag(0), output=0) == operation("if", flag(0), y, g)
     with refused("not a flag"):
         core.normal(run(td_target, x, y, g, count(0)))

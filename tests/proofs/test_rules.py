@@ -154,6 +154,12 @@ def test_a_variable_inside_a_definition_is_fixed_or_substituted_too():
         limit(TRUE, n, Bounded(scaled)).at({q: 1})
 
 
+def test_each_variable_inside_a_definition_is_an_argument_of_its_own():
+    line = define("l(#1)", (n,), x * n + y)
+    assert line.implicit == (x, y)
+    assert proves(line(3).at({x: 2, y: 1}), 7)
+
+
 def counting(for_all=(), *, in_base=(), in_step=()):
     claim = equal(Sum(i, n, x), n * x)
     hypothesis = Hypothesis(claim, for_all)
@@ -167,6 +173,13 @@ def test_induction_discharges_its_hypothesis_and_no_other():
     fact = induct(hypothesis, n, base, step)
     assert fact.equation == hypothesis.equation
     assert fact.assumptions == first.assumptions | second.assumptions
+
+
+def test_an_assumption_that_is_made_twice_is_kept():
+    shared, bound = given_that(y, 1), InUnitInterval(q, True)
+    hypothesis, base, step = counting(in_base=[shared], in_step=[shared])
+    assert induct(hypothesis, n, base, step).assumptions == shared.assumptions
+    assert limit(limit(TRUE, n, bound), m, bound).assumptions == {bound}
 
 
 def test_induction_needs_its_own_base_and_step():

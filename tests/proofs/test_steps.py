@@ -9,7 +9,8 @@ import pytest
 from proofs import THEOREMS, Unproved
 from proofs.theorems.loops import symbolic_loops
 from tdref.maths import control_steps, rows, steps
-from tests.proofs.mutation import afresh, mutants, running
+from tests.mutation.mutants import mutants_of
+from tests.proofs.rerun import afresh, running
 
 STEPS = [
     function
@@ -25,8 +26,8 @@ def theorems_on(step):
     return sorted((t for t in THEOREMS if step in t.steps), key=lambda theorem: len(theorem.steps))
 
 
-def breaks(theorems, step, code):
-    with running(step, code):
+def breaks(theorems, step, stand_in):
+    with running(step, stand_in.__code__):
         for theorem in theorems:
             try:
                 assert afresh(theorem).verdict
@@ -39,17 +40,18 @@ def breaks(theorems, step, code):
 
 @each_step
 def test_no_mutant_survives(step):
-    theorems, changed = theorems_on(step), dict(mutants(step))
+    theorems, changed = theorems_on(step), mutants_of(step)
     assert changed
-    assert not breaks(theorems, step, step.__code__)
-    assert not [source for source, code in changed.items() if not breaks(theorems, step, code)]
+    assert not breaks(theorems, step, step)
+    assert not [source for source, each in changed.items() if not breaks(theorems, step, each)]
 
 
 @each_step
 def test_a_theorem_depends_on_each_step_that_it_lists(step):
     assert theorems_on(step)
+    changed = mutants_of(step).values()
     for theorem in theorems_on(step):
-        assert any(breaks([theorem], step, code) for _, code in mutants(step)), theorem.id
+        assert any(breaks([theorem], step, mutant) for mutant in changed), theorem.id
 
 
 @pytest.mark.parametrize("step", [s for s in STEPS if s is not control_steps.beats])

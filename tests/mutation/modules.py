@@ -1,0 +1,31 @@
+"""The modules that are mutated, and the survivors that each is allowed."""
+
+import tomllib
+from pathlib import Path
+
+from tests.mutation.changes import basic, logical
+from tests.mutation.mutants import mutants
+
+ROOT = Path(__file__).parents[2]
+EQUIVALENTS = Path(__file__).with_name("equivalents")
+
+
+def _modules_in(folder, *left_out):
+    names = {path.stem for path in ROOT.glob(f"{folder}/*.py")} - {"__init__", *left_out}
+    return {name: Path(folder, f"{name}.py") for name in sorted(names)}
+
+
+CORE = _modules_in("proofs/core")
+# The proofs judge the mutants of the steps, in tests/proofs/test_steps.py.
+MATHS = _modules_in("tdref/maths", "steps", "control_steps")
+MODULES = dict(**MATHS, **CORE)  # Unlike `|`, this refuses a name that is in both.
+
+
+def mutants_in(module, source):
+    return mutants(source, logical if module in CORE else basic)
+
+
+def equivalents(module):
+    path = EQUIVALENTS / f"{module}.toml"
+    groups = tomllib.loads(path.read_text("utf-8"))["equivalent"] if path.exists() else []
+    return {key: group["why"] for group in groups for key in group["mutants"]}
