@@ -67,7 +67,12 @@ def main():
             return sum(faults_in(module, runner) for module in modules)
 
         runner = trials.Trials()
-        return trials.with_tests(trials.files_for(modules), judge)
+        status = trials.with_tests(trials.files_for(modules), judge)
+    if not status:
+        whole = set(modules) == set(MODULES)
+        where = "the reference maths and the proof core" if whole else ", ".join(modules)
+        print(f"each survivor in {where} is shown to be equivalent")
+    return status
 
 
 if __name__ == "__main__":

@@ -41,6 +41,8 @@ summed = define("S(#1)", (n,), Sum(j, n, g**j * f(j)))
 tripling = Function("w(#1)", (n,), term(1), 3 * previous())
 unbounded = Function("u(#1)")
 growing = define("v(#1)", (n,), y**n)
+times_y = define("t(#1)", (x,), x * y)
+product = define("p(#1, #2)", (x, y), x * y)
 
 
 def limit_as(value, variable=n, bounds=BOUNDS):
@@ -58,6 +60,7 @@ def limit_as(value, variable=n, bounds=BOUNDS):
         ((q * g) ** n, 0),
         ((g * q) ** n * (n * n - x + 1), 0),
         (q**n * g**n * scaled(n) * summed(n), 0),
+        (q**n * product(n, f(n)), 0),
         (Sum(i, n + 1, q**i * f(i)), Series(i, q**i * f(i))),
         (Sum(i, n, q ** (i - 1), start=1), Series(i, q ** (i - 1), start=1)),
     ],
@@ -89,6 +92,8 @@ def test_a_limit_along_a_number_that_starts_at_one():
         q**n * (1 + unbounded(n)),
         q**n * tripling(n),
         q**n * growing(n),
+        q**n * times_y(unbounded(n)),
+        q**n * times_y(1).at({y: unbounded(n)}),
         q**n / q**n,
         q**n * (1 / f(n)),
         q**n * Product(i, n, 2),
@@ -118,6 +123,7 @@ def test_a_bound_covers_only_the_function_that_it_names():
     assert limit_as(q**n * growing(n), bounds=bounds) == term(0)
     with refused("do not show a limit"):
         limit_as(q**n * growing(n).at({y: x}), bounds=bounds)
+    assert limit_as(q**n * product(2**n, n), bounds=(BOUNDS[0], Bounded(product))) == term(0)
     with refused("vary with an index"):
         Bounded(define("d(#1)", (n,), h(n, m)))
     with refused("only a real variable"):

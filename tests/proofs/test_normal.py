@@ -120,6 +120,10 @@ def test_random_terms_keep_their_value():
     assert compared > 350
 
 
+def test_a_power_that_may_be_negative_keeps_its_value():
+    assert value_of(core.normal(x ** (n - 1)), Model({x: 2, n: 4}), {}) == 8
+
+
 def same(left, right):
     return operation("=", left, right)
 
@@ -147,11 +151,13 @@ def three_deep(body):
         (Sum(i, n + 1, f(i), start=1), Sum(i, n, f(i + 1))),
         (Sum(i, 0 - n, f(i)), 0),
         (Sum(i, n, f(i) * Sum(j, m, f(j))), Sum(i, n, f(i)) * Sum(i, m, f(i))),
+        (Sum(i, n, x ** (i + 1)), x * Sum(i, n, x**i)),
         (Product(i, 0, f(i)), 1),
         (Product(i, n + 1, f(i)), Product(j, n, f(j)) * f(n)),
         (chained(x, N + 1), q * chained(x + 1, N) + h(x, N)),
         (chained(x, 1), f(x)),
         (Slope(g, (x + g * y) ** 2), 2 * x * y),
+        (Slope(g, Slope(q, g * q)), 1),
         (Slope(g, Sum(i, n, g * f(i))), Sum(i, n, f(i))),
     ],
 )
@@ -232,6 +238,7 @@ def test_only_a_polynomial_has_a_slope():
 def test_terms_stay_as_written():
     assert (2 * x, 2 + x) == (operation("*", 2, x), operation("+", 2, x))
     assert list(Sum(i, n, x, start=m).walk())[1:] == [m, n, x]
+    assert (f.formulas, define("d", (x,), y).formulas) == ((), (y,))
 
 
 def test_substitution_renames_an_index_to_a_name_that_is_not_in_use():
@@ -256,3 +263,10 @@ def test_a_step_runs_once_for_each_value_of_a_flag():
     assert run(token_step, x, y, g, q, 1, 1, flag(0), output=0) == operation("if", flag(0), y, g)
     with refused("not a flag"):
         core.normal(run(td_target, x, y, g, count(0)))
+
+
+def test_a_flag_is_known_by_a_postponed_annotation_too():
+    def either(first, second, chosen: "bool"):
+        return first if chosen else second
+
+    assert run(either, x, y, flag(0)) == operation("if", flag(0), x, y)
