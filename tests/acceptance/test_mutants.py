@@ -15,6 +15,7 @@ import torch
 from tests.acceptance import plain
 from tests.acceptance.inputs import agree, outcome
 from tests.acceptance.subjects import FORMS, quick_if, reproduced, subject, verdict
+from tests.mutation.changes import careless
 from tests.mutation.mutants import mutants_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def labelled(function):
     """Each mutant, under the number and text of the first line that changed."""
     original, seen = ast.unparse(ast.parse(inspect.getsource(function))).splitlines(), Counter()
-    for source, mutant in mutants_of(function).items():
+    for source, mutant in mutants_of(function, careless).items():
         lines = enumerate(source.splitlines())
         label = next(f"{k}: {line.strip()}" for k, line in lines if k and line != original[k])
         yield label + "'" * seen[label], mutant

@@ -1,4 +1,8 @@
-"""The kinds of change. Each function gives what may stand in the place of one node."""
+"""The kinds of change: what may stand in the place of one node.
+
+Each level includes the one before: `basic` for the maths, `thorough` for the steps, `careless` for
+the code that the oracle must catch, and `logical` for the proof core.
+"""
 
 import ast
 import copy
@@ -49,7 +53,6 @@ _MORE_OPERATORS = {
     ast.BitOr: [ast.BitAnd, ast.BitXor],
     ast.And: [ast.Or],
     ast.Or: [ast.And],
-    ast.Eq: [ast.GtE, ast.LtE],
     ast.LtE: [ast.GtE],
 }
 _MORE_CONFUSED = (
@@ -158,12 +161,7 @@ def _other_values(node, names):
                 yield from (ast.UnaryOp(ast.Not(), node), ast.Constant(True), ast.Constant(False))
             elif kind == "Number":
                 yield ast.UnaryOp(ast.USub(), node)
-            confused = next((group for group in _MORE_CONFUSED if name in group), ())
-            for other in names:
-                if other in confused or (kind and names[other] == kind):
-                    yield edited(node, id=other)
-        case ast.Attribute(attr=name):
-            yield from (edited(node, attr=other) for other in _MORE_METHODS.get(name, ()))
+            yield from (edited(node, id=other) for other in names if kind and names[other] == kind)
         case ast.Subscript(slice=ast.Name() as index):
             yield edited(node, slice=ast.BinOp(index, ast.Sub(), ast.Constant(1)))
 
@@ -193,9 +191,22 @@ def _other_flow(node, _):
                 yield edited(node, body=[*lines[:k], lines[k + 1], lines[k], *lines[k + 2 :]])
 
 
-def logical(node, names):
-    """The thorough changes, and those that make a rule of inference overlook something."""
+def careless(node, names):
+    """The thorough changes, and one name or comparison typed for another."""
     yield from thorough(node, names)
+    match node:
+        case ast.Compare(ops=[ast.Eq()]):
+            yield from (edited(node, ops=[new]) for new in (ast.GtE(), ast.LtE()))
+        case ast.Name(name, ast.Load()):
+            confused = next((group for group in _MORE_CONFUSED if name in group), ())
+            yield from (edited(node, id=other) for other in confused if other in names)
+        case ast.Attribute(attr=name):
+            yield from (edited(node, attr=other) for other in _MORE_METHODS.get(name, ()))
+
+
+def logical(node, names):
+    """The careless changes, and those that make a rule of inference overlook something."""
+    yield from careless(node, names)
     match node:
         case ast.match_case(guard=guard):
             yield edited(node, guard=ast.Constant(False))

@@ -80,11 +80,11 @@ def mutants(source, kinds=basic):
         yield Mutant(key + f" #{seen[key]}" * (seen[key] > 1), scope, line, changed)
 
 
-def mutants_of(function):
-    """Each thorough mutant of an undecorated copy, as a function called `subject`, by source."""
+def mutants_of(function, kinds=thorough):
+    """Each mutant of an undecorated copy, as a function called `subject`, by source."""
     (tree,) = ast.parse(inspect.getsource(function)).body
     tree.name, tree.decorator_list, found = "subject", [], {}
-    for mutant in mutants(ast.unparse(tree), thorough):
+    for mutant in mutants(ast.unparse(tree), kinds):
         source, namespace = ast.unparse(mutant.tree), dict(function.__globals__)
         exec(source, namespace)
         found[source] = namespace["subject"]
