@@ -51,7 +51,7 @@ def taken_of_many(
 @step
 def _column(action: Any, actions: Any) -> int:
     """One that exists, whatever `action` is."""
-    return offset(action if (action >= 0) & (action < len(actions)) else 0)
+    return offset(int(action) if (action >= 0) & (action < len(actions)) else 0)
 
 
 def greedy(i: int, start: int, actions: Any, table: Any, scorer: Any, legal: Any) -> Pair:

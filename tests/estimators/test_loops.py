@@ -163,7 +163,7 @@ def test_blocks_are_not_used_with_the_compiler_switched_off(small_limits, monkey
 @pytest.mark.parametrize(
     ("shape", "strips"), [((2, 1024), 1), ((2, 3000), 2), ((1024, 511), 1), ((512, 512), 2)]
 )
-def test_short_rows_are_split_only_in_a_large_rollout(shape, strips, monkeypatch):
+def test_short_rows_are_split_only_in_a_long_rollout(shape, strips, monkeypatch):
     monkeypatch.setattr(returns._ERROR_SUMS._across_batch, "run", run := Mock())
     tdref.gae_from_td_errors(np.empty(shape), gamma=1.0, lam=1.0, time_axis=0)
     assert run.call_args.args[1] == strips

@@ -8,7 +8,7 @@ import pytest
 import sympy
 from numpy.testing import assert_allclose
 
-from tdref.maths import cells, rows, tabular_loops
+from tdref.maths import cells, memory, next_states, rows, tabular_loops, wide_rows
 from tdref.maths.lanes import WIDTH, block_visitor
 
 
@@ -44,6 +44,49 @@ def test_a_block_is_its_rows_one_by_one(row, inputs, results, dtype, flag_types,
             carries = carry + carries[:-1]
         assert_allclose(outputs, expected, rtol=np.finfo(dtype).eps, atol=1e-13)
         assert_allclose(leaving, carries, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize(("dtype", "masked"), [("f4", True), ("f8", False)])
+def test_a_wide_row_is_its_actions_one_by_one(dtype, masked):
+    @numba.njit
+    def scan(table, legal, policy, start, count):
+        best, found = wide_rows.greatest(table, legal, start, count)
+        action = wide_rows.first_with(table, legal, start, count, best)
+        return best, found, action, wide_rows.weighted_sums(table, policy, start, count)
+
+    rng = np.random.default_rng(0)
+    for count in [*range(wide_rows.CHUNK, 4 * wide_rows.CHUNK)] * 12:
+        start, size = 3, count + 6
+        table = rng.integers(-9, rng.choice([-5, 9]), size).astype(dtype)
+        for special in (np.nan, np.inf, -np.inf):
+            table[rng.random(size) < rng.choice([0, 0, 0.05, 1], p=[0.45, 0.3, 0.2, 0.05])] = (
+                special
+            )
+        legal = rng.random(size) < rng.choice([0, 0.1, 0.7]) if masked else None
+        policy = (rng.integers(-4, 5, size) / 8).astype(dtype)
+        best, found, action, sums = scan(table, legal, policy, start, count)
+
+        row = (0, start, range(count), table)
+        assert found == next_states.greedy(*row, None, legal)[1]
+        if found:
+            assert_allclose(best, next_states.greedy(*row, None, legal)[0], rtol=0)
+            assert start + action == next_states.greedy(*row, np.arange(size), legal)[0]
+        assert 0 <= action < count
+        with np.errstate(invalid="ignore"):
+            total, chances = next_states.expected(*row, policy, False)[0], policy[3:-3]
+        assert_allclose(sums, [total, chances.sum(), abs(chances).sum()], rtol=0)
+
+
+def test_scratch_rows_are_apart_and_a_prefetch_may_miss():
+    def use(length, source):
+        one, other = memory.scratch(length), memory.scratch(length)
+        for k in range(length):
+            one[k], other[k] = k, -k
+        memory.prefetch((source, None, 1.0), 2**40, 100)
+        return one.nbytes, one.strides, [one[k] * other[k] for k in range(one.size)]
+
+    arguments = 3, np.zeros(1)
+    assert numba.njit(use)(*arguments) == use(*arguments) == (24, (8,), [0, -1, -4])
 
 
 def test_cells():

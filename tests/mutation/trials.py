@@ -26,27 +26,36 @@ from tests.mutation.modules import CORE, MODULES
 
 MATHS = Path("tdref/maths")
 ESTIMATORS = tuple(
-    f"tests/estimators/test_{name}.py" for name in ("arrays", "loops", "refusals", "values")
+    f"tests/estimators/test_{name}.py"
+    for name in ("arrays", "loops", "many_actions", "refusals", "values")
 )
 MACHINE_CODE = "tests/estimators/test_machine_code.py"
 TABLES = ("tests/control/test_transitions.py", "tests/control/test_tabular.py")
 PROOF_RULES = tuple(
     f"tests/proofs/test_{name}.py" for name in ("limits", "normal", "rules", "traps")
 )
+EMITTERS, THREADED = ("lanes", "wide_rows", "memory"), ("parallel", "workers")
 TESTS = {
     **dict.fromkeys(CORE, PROOF_RULES),
     "arrays": (*ESTIMATORS, *TABLES),
-    "lanes": (MACHINE_CODE,),
-    "parallel": ("tests/estimators/test_parallel.py",),
+    **dict.fromkeys(EMITTERS, (MACHINE_CODE,)),
+    **dict.fromkeys(THREADED, ("tests/estimators/test_parallel.py",)),
     "compiled": ("tests/estimators/test_cache.py",),
     **dict.fromkeys(("neural", "neural_batch"), ("tests/control/test_neural.py",)),
     **dict.fromkeys(("learner", "replay", "tabular", "tabular_loops", "transitions"), TABLES),
 }
 # JAX does not survive a fork, and the others take seconds each.
-SELECTION = "not (jax or large or threads_share)"
+SELECTION = "not (jax or large)"
 UNUSED = ("cacheprovider", "faulthandler", "logging", "threadexception", "unraisableexception")
 OPTIONS = ["-qqqs", "--assert=plain", "-k", SELECTION, *(f"-pno:{plugin}" for plugin in UNUSED)]
-NOT_INTERPRETED = ("allocates", "machine_code", "test_cache", "live_traces", "narrow_tables")
+NOT_INTERPRETED = (
+    "allocates",
+    "machine_code",
+    "test_cache",
+    "test_parallel",
+    "live_traces",
+    "narrow_tables",
+)
 PASSED, FAILED, NEEDS_IMPORT = 0, 1, 99
 
 
@@ -58,14 +67,14 @@ def files_for(modules):
 def is_only_compiled(module, scope):
     """Code that Numba runs, or that writes machine code."""
     typed_version = module == "cells" and scope.startswith(("_", "clip"))
-    return typed_version or module == "lanes" or scope == "_vanished_float"
+    return typed_version or module in EMITTERS or scope == "_vanished_float"
 
 
 def is_loop(module, scope):
     """Code that runs both compiled and as Python."""
     in_loops = module in ("cells", "next_states", "rows", "tabular_loops")
-    is_closure = module in ("sweeps", "windows") and "<locals>" in scope and "work" not in scope
-    return in_loops or is_closure or scope == "_count_strays"
+    is_closure = module in ("sweeps", "valuations", "windows") and "<locals>" in scope
+    return in_loops or is_closure or scope in ("_count_strays", "_stored")
 
 
 def _may_interpret(test):
@@ -103,12 +112,16 @@ def _codes(code):
             yield from _codes(constant)
 
 
+def _limit(seconds):
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    signal.alarm(45)  # A deadlock uses no processor time.
+
+
 def _in_fork(job):
     """The exit code of `job`, which is negative after a crash or an endless loop."""
     if not (child := os.fork()):
         try:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            signal.alarm(600)  # A deadlock uses no processor time.
             for stream in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             os._exit(job())
@@ -184,7 +197,7 @@ class Trials:
         if is_only_compiled(module, scope):
             return (MACHINE_CODE,), False, True
         on_import = (module, scope) in self.run_on_import
-        afresh = on_import or not scope or module == "compiled"
+        afresh = on_import or not scope or module in ("compiled", *THREADED)
         return TESTS.get(module, ESTIMATORS), bool(scope) and is_loop(module, scope), afresh
 
     def outcome(self, module, mutant):
@@ -215,7 +228,7 @@ class Trials:
     def _run(self, names, as_python, seconds, items):
         with interpreted() if as_python else nullcontext():
             for self.running[0], name in enumerate(names):
-                signal.setitimer(signal.ITIMER_PROF, seconds)
+                _limit(seconds)
                 if not _passes(items[name]):
                     os._exit(FAILED)
         os._exit(PASSED)
@@ -234,7 +247,7 @@ class Trials:
 
     def _imported(self, package, names, run):
         sys.dont_write_bytecode = True
-        signal.setitimer(signal.ITIMER_PROF, 30)
+        _limit(30)
         for name in list(sys.modules):
             if name.startswith((package, "tests.estimators", "tests.control", "tests.proofs")):
                 del sys.modules[name]

@@ -15,8 +15,8 @@ from tests.proofs.rerun import afresh, running
 STEPS = [
     function
     for module in (steps, control_steps)
-    for _, function in inspect.getmembers(module, inspect.isfunction)
-    if function.__module__ == module.__name__
+    for name, function in inspect.getmembers(module, inspect.isfunction)
+    if function.__module__ == module.__name__ and name != "__annotate__"  # Python 3.14 adds that.
 ]
 each_step = pytest.mark.parametrize("step", STEPS, ids=lambda step: step.__name__)
 
