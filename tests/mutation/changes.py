@@ -16,6 +16,7 @@ _OPERATORS = _both_ways(
     (ast.Add, ast.Sub),
     (ast.Mult, ast.FloorDiv),
     (ast.BitOr, ast.BitAnd),
+    (ast.LShift, ast.RShift),
     (ast.Lt, ast.LtE),
     (ast.Gt, ast.GtE),
     (ast.Eq, ast.NotEq),

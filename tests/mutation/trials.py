@@ -45,7 +45,7 @@ TESTS = {
     **dict.fromkeys(("learner", "replay", "tabular", "tabular_loops", "transitions"), TABLES),
 }
 # JAX does not survive a fork, and the others take seconds each.
-SELECTION = "not (jax or large)"
+SELECTION = "not (jax or large or threads_share)"
 UNUSED = ("cacheprovider", "faulthandler", "logging", "threadexception", "unraisableexception")
 OPTIONS = ["-qqqs", "--assert=plain", "-k", SELECTION, *(f"-pno:{plugin}" for plugin in UNUSED)]
 NOT_INTERPRETED = (
