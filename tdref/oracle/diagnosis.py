@@ -7,7 +7,7 @@ import numpy as np
 
 from tdref.oracle import naming
 from tdref.oracle.case import Case
-from tdref.oracle.examination import Examination, Theory, Trial
+from tdref.oracle.examination import Examination, Trial
 from tdref.oracle.recovery import recover
 from tdref.oracle.report import Finding, Report
 from tdref.oracle.rereading import best_rereading
@@ -15,6 +15,8 @@ from tdref.oracle.rounding import only_rounds
 from tdref.oracle.shrinking import shrink
 from tdref.oracle.source import keywords, source_of
 from tdref.oracle.state import is_unrepeatable, remembered
+from tdref.oracle.theory import Theory, certain_names
+from tdref.oracle.wording import outcome_if
 
 
 class Diagnosis:
@@ -60,7 +62,7 @@ class Diagnosis:
         else:
             found = naming.explanations(examination, self.answered, self.declared)
         rounds = not found and self.only_rounds("bfloat16")
-        report.faults = naming.certain_names(found, self.declared)
+        report.faults = certain_names(found, self.declared)
         if not found and self._ignores_flags():
             report.hints.append("Its result does not depend on the flags: episodes run together.")
         if len(found) > 1:
@@ -139,9 +141,7 @@ class Diagnosis:
     def _suggest_rereadings(self, report: Report) -> None:
         most_faults = min(1, len(report.faults) - 1) if report.faults else 1
         if reading := best_rereading(self.examination, self.failed, self.declared, most_faults):
-            condition, faults = reading
-            outcome = f"Only {' and '.join(faults)} would remain" if faults else "It would pass"
-            report.hints.append(f"{outcome} {condition}.")
+            report.hints.append(outcome_if(*reading))
 
     def _finding(self, kind: str, trial: Trial, theory: Theory) -> Finding:
         examination, case = self.examination, trial.case

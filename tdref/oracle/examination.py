@@ -11,12 +11,12 @@ import numpy as np
 from tdref.oracle import comparison
 from tdref.oracle.case import Case
 from tdref.oracle.comparison import Discrepancy
-from tdref.oracle.families.base import Outputs, Reference, Scale
+from tdref.oracle.families.base import Outputs, Reference
 from tdref.oracle.form import EPSILON, is_half_precision
-from tdref.oracle.plan import Departure, Plan
 from tdref.oracle.schedule import MEDIUM, Scope
 from tdref.oracle.signals import FaultSeen
 from tdref.oracle.subject import Subject
+from tdref.oracle.theory import Theory
 
 NORMALIZED = "normalized_advantages"
 
@@ -46,23 +46,6 @@ class Trial:
     @cached_property
     def magnitude(self) -> float:
         return comparison.magnitude(self.case)
-
-
-class Theory(NamedTuple):
-    """The reference, or the reference with named departures."""
-
-    names: tuple[str, ...] = ()
-    departures: tuple[Departure, ...] = ()
-    scale: Scale = (1, 0)
-
-    def applied_to(self, plan: Plan) -> Plan:
-        for departure in self.departures:
-            plan = departure(plan)
-        return plan
-
-    def factor(self, case: Case) -> float:
-        constant, summed = self.scale
-        return constant * case.shape[0] ** summed
 
 
 @dataclass(frozen=True)

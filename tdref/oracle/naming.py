@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations, product
+from itertools import combinations
 
-from tdref.oracle.examination import Examination, Theory, Trial
+from tdref.oracle.examination import Examination, Trial
 from tdref.oracle.schedule import MEDIUM
+from tdref.oracle.theory import Theory, combined, without_yielding
 from tdref.oracle.variants import VARIANTS
 
 # These change the case, so they come before the case is read in another way.
@@ -15,13 +16,14 @@ _MOST_DECLARED_FORMS = 8  # Each multiplies the pairs to try.
 
 def theories(examination: Examination, names: Iterable[str]) -> Iterator[Theory]:
     """Every way to write these variants together."""
-    names = tuple(name for name in VARIANTS if name in names)
-    split = sum(name in list(VARIANTS)[:_CASE_EDITS] for name in names)
-    idioms = examination.reference.idioms(examination.scope) if split < len(names) else ()
-    for forms in product(*(VARIANTS[name].forms for name in names)):
-        yield Theory(names, forms)
+    forms = {name: VARIANTS[name].forms for name in names}
+    split = len(forms.keys() & list(VARIANTS)[:_CASE_EDITS])
+    idioms = examination.reference.idioms(examination.scope) if split < len(forms) else ()
+    for theory in combined(forms):
+        yield theory
+        before, after = theory.departures[:split], theory.departures[split:]
         for idiom in idioms:
-            yield Theory(names, (*forms[:split], idiom, *forms[split:]))
+            yield theory._replace(departures=(*before, idiom, *after))
 
 
 def most_telling_first(trials: Iterable[Trial]) -> list[Trial]:
@@ -95,23 +97,3 @@ def explanations(
         if found:
             return without_yielding(found)
     return []
-
-
-def without_yielding(found: list[Theory]) -> list[Theory]:
-    """The matching theories, less those that another one says better."""
-    return [theory for theory in found if not _yields(theory, found)]
-
-
-def _yields(theory: Theory, rivals: list[Theory]) -> bool:
-    return any(
-        {*theory.names, better} - {name} == set(rival.names)
-        for name in theory.names
-        for better in VARIANTS[name].yields_to
-        for rival in rivals
-    )
-
-
-def certain_names(found: list[Theory], declared: Sequence[str]) -> list[str]:
-    """The variants that every matching theory shares."""
-    first = found[0].names if found else ()
-    return [n for n in first if n not in declared and all(n in theory.names for theory in found)]

@@ -14,10 +14,11 @@ import numpy as np
 
 from tdref.oracle.case import Case
 from tdref.oracle.comparison import Discrepancy, magnitude
-from tdref.oracle.examination import NORMALIZED, Examination, Theory, Trial
+from tdref.oracle.examination import NORMALIZED, Examination, Trial
 from tdref.oracle.form import is_half_precision
 from tdref.oracle.formula import GREEK, Formula, Formulas, Polynomial, Variable
 from tdref.oracle.schedule import MEDIUM
+from tdref.oracle.theory import Theory
 
 Entry = Callable[[Case], float]
 

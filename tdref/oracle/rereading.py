@@ -11,6 +11,7 @@ from tdref.oracle.case import Case
 from tdref.oracle.examination import Examination, Trial, richest
 from tdref.oracle.families.base import CHOICES
 from tdref.oracle.references import REFERENCES
+from tdref.oracle.theory import certain_names
 
 _MISTAKEN_FOR = (
     ("dones", "episode_starts"),
@@ -65,7 +66,7 @@ def _faults(
     found = naming.explanations(examination, trials, declared, most)
     if len(trials) <= 2:  # Too few to tell variants apart, but enough to rule them out.
         return [] if found else None
-    return naming.certain_names(found, declared) or None
+    return certain_names(found, declared) or None
 
 
 def _adapted(cases: list[Case], other: Examination) -> Iterator[Case]:

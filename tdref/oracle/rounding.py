@@ -4,10 +4,11 @@ import numpy as np
 
 from tdref.oracle import comparison
 from tdref.oracle.case import Case
-from tdref.oracle.examination import NORMALIZED, Examination, Theory, Trial, richest
+from tdref.oracle.examination import NORMALIZED, Examination, Trial, richest
 from tdref.oracle.form import EPSILON, is_half_precision
 from tdref.oracle.formula import GREEK
 from tdref.oracle.schedule import MEDIUM, Draft
+from tdref.oracle.theory import Theory
 
 
 def only_rounds(examination: Examination, trials: list[Trial], theory: Theory, dtype: str) -> bool:

@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 
 from tdref.oracle.case import Case
-from tdref.oracle.examination import Examination, Theory, Trial
+from tdref.oracle.examination import Examination, Trial
 from tdref.oracle.formula import GREEK
+from tdref.oracle.theory import Theory
 
 
 def is_unrepeatable(

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from tdref.oracle.case import Case
-from tdref.oracle.examination import Examination, Theory, Trial, richest
+from tdref.oracle.examination import Examination, Trial, richest
 from tdref.oracle.form import EPSILON, is_half_precision, read_output
+from tdref.oracle.theory import Theory
 
 
 def weaknesses(examination: Examination, trials: list[Trial], theory: Theory) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A report as text that fits on one screen."""
 
+import json
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -40,12 +41,7 @@ def describe(report: Report) -> str:
         return "\n".join([title, *map(wrap, remarks)])
 
     main, *others = report.findings
-    causes = [f"{fault}: {VARIANTS[fault].cause}." for fault in report.faults]
-    advice = [f"Fix: {VARIANTS[fault].fix}." for fault in report.faults]
-    if report.faults and all(VARIANTS[fault].forms for fault in report.faults):
-        names = [*report.declared, *report.faults]
-        variant = repr(names if len(names) > 1 else names[0]).replace("'", '"')
-        advice.append(f"If this is intended, pass variant={variant}.")
+    causes, advice = causes_and_advice(report.faults, report.declared)
     advice += [f"{_ALSO.get(f.kind, 'It also fails')}: {f.summary()}" for f in others]
     explained = main.kind == "formula" and report.hints
     paragraphs = [
@@ -56,6 +52,22 @@ def describe(report: Report) -> str:
         [*map(wrap, advice), f"Reproduce: {main.reproduce}"],
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs)
+
+
+def causes_and_advice(faults: list[str], declared: list[str]) -> tuple[list[str], list[str]]:
+    """What each fault is; then how to fix it, or to declare it."""
+    advice = [f"Fix: {VARIANTS[fault].fix}." for fault in faults]
+    if faults and all(VARIANTS[fault].forms for fault in faults):
+        names = [*declared, *faults]
+        variant = json.dumps(names if len(names) > 1 else names[0])
+        advice.append(f"If this is intended, pass variant={variant}.")
+    return [f"{fault}: {VARIANTS[fault].cause}." for fault in faults], advice
+
+
+def outcome_if(condition: str, faults: list[str]) -> str:
+    """A hint: what is left to fix under another reading."""
+    outcome = f"Only {' and '.join(faults)} would remain" if faults else "It would pass"
+    return f"{outcome} {condition}."
 
 
 def summary(finding: Finding) -> str:
@@ -70,7 +82,7 @@ def summary(finding: Finding) -> str:
                 inputs.append(f"{name} = {number(array)}")
     outcome = finding.detail.splitlines()[-1] if finding.detail else ""
     if finding.entry:
-        expected, got = _told_apart(finding)
+        expected, got = told_apart(finding.expected, finding.got)
         outcome = f"{finding.entry} is {got}, not {expected}"
     return f"{', '.join([*inputs, _scalars(case)])}: {outcome}"
 
@@ -146,9 +158,9 @@ def _right_aligned(cells: list[str]) -> list[str]:
     return [cell.rjust(max(map(len, cells))) for cell in cells]
 
 
-def _told_apart(finding: Finding) -> tuple[str, str]:
+def told_apart(expected: float | None, got: float | None) -> tuple[str, str]:
     """The expected and the actual number, with enough digits to differ."""
-    pairs = [(number(finding.expected, d), number(finding.got, d)) for d in (6, 9, 17)]
+    pairs = [(number(expected, digits), number(got, digits)) for digits in (6, 9, 17)]
     return next((pair for pair in pairs if pair[0] != pair[1]), pairs[-1])
 
 
@@ -156,7 +168,7 @@ def _outcome_lines(finding: Finding) -> Iterator[str]:
     if not finding.entry:
         yield from finding.detail.splitlines()
         return
-    expected, got = _right_aligned(list(_told_apart(finding)))
+    expected, got = _right_aligned(list(told_apart(finding.expected, finding.got)))
     lines = [f"expected  {expected}", f"got       {got}"]
     formulas = finding.formulas
     if not np.isfinite(finding.got or 0):

@@ -8,7 +8,8 @@ import numpy as np
 
 from tdref.extras import require
 from tdref.oracle.case import Case
-from tdref.pipelines.script import mode_name, successor_values
+from tdref.oracle.families.targets import successor_values
+from tdref.pipelines.script import mode_name
 
 if TYPE_CHECKING:
     import gymnasium

@@ -7,10 +7,10 @@ import numpy as np
 
 from tdref.maths.arrays import Array, as_flags, same_shape
 from tdref.maths.returns import n_step_returns
-from tdref.oracle.case import SUCCESSORS, Case
+from tdref.oracle.case import Case
+from tdref.oracle.families.targets import state_values, successor_values
 from tdref.oracle.form import EPSILON, read_output
 from tdref.oracle.signals import FaultSeen
-from tdref.pipelines.script import successor_values
 
 _CHANCE_OF_A_MISS = 1e-9
 
@@ -82,7 +82,7 @@ def replay_targets(
     )
     _refuse_filler(case, starts)
     _refuse_crossed_write_head(case, starts, ends, ~stops)
-    by_state = Case({"values": _state_values(case), "next_values": successor_values(case)})
+    by_state = Case({"values": state_values(case), "next_values": successor_values(case)})
     targets = n_step_returns(
         _read_numbers("rewards", rewards, shape),
         next_values=by_state.critic(successors),
@@ -97,13 +97,6 @@ def draws_to_cover(case: Case) -> int:
     """So many uniform draws miss a stored step of the case less than once in 10⁹ times."""
     steps = math.prod(case.shape)
     return math.ceil(steps * math.log(steps / _CHANCE_OF_A_MISS))
-
-
-def _state_values(case: Case) -> np.ndarray:
-    """Like `successor_values`, for the state that each row starts from."""
-    rows = case.rows
-    own = {SUCCESSORS[name]: rows[name] for name in rows if SUCCESSORS.get(name) in rows}
-    return successor_values(case.with_rows(**own))
 
 
 def _read_positions(

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-import tdref
 from tdref.oracle.case import Case, Step
 from tdref.oracle.form import one_of
 
@@ -21,24 +20,6 @@ def mode_name(autoreset_mode: Any) -> str:
     name = getattr(autoreset_mode, "value", autoreset_mode)
     one_of("autoreset_mode", name, AUTORESET_MODES)
     return name
-
-
-def successor_values(case: Case) -> np.ndarray:
-    """What the case's reference bootstraps from at each row, as [time, batch]."""
-    rows = case.rows
-    if "next_q" not in rows:
-        return rows.get("next_values", np.zeros(case.shape))
-    targets: Any
-    if "next_target_q" in rows:
-        targets, names = tdref.double_q_targets, ["next_target_q", "legal"]
-    elif "next_policy" in rows:
-        targets, names = tdref.expected_sarsa_targets, ["next_policy"]
-    elif "next_actions" in rows:
-        targets, names = tdref.sarsa_targets, ["next_actions"]
-    else:
-        targets, names = tdref.q_learning_targets, ["legal"]
-    given = {name: rows[name] for name in ["next_q", *names] if name in rows}
-    return targets(np.zeros(case.shape), gamma=1, **given)
 
 
 def steps_to_play(case: Case, autoreset_mode: Any = "NextStep") -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tdref.oracle.examination import Theory
+from tdref.oracle.theory import Theory
 from tdref.rollouts.excerpts import Excerpt
 from tdref.rollouts.residuals import Parameters, errors, judge
 

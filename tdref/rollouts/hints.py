@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tdref.oracle.plan import next_rows
-from tdref.oracle.wording import number
+from tdref.oracle.wording import number, outcome_if
 from tdref.rollouts.inquiry import Inquiry
 from tdref.rollouts.loading import FLAGS, Saved, mapping_of
 from tdref.rollouts.recording import Recording, read
@@ -59,8 +59,7 @@ def hints(saved: Saved, verdict: Verdict, given: Mapping[str, float]) -> Iterato
             (condition, other) for condition, other in outcomes if other.passed or other.faults
         ]
         for condition, other in better[:2]:
-            outcome = f"Only {' and '.join(other.faults)} would remain" * (not other.passed)
-            yield f"{outcome or 'It would pass'} {condition.format(**_fitted(other))}."
+            yield outcome_if(condition.format(**_fitted(other)), other.faults)
         if better:
             return
     if not verdict.found:

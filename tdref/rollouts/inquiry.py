@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import combinations, compress, product
+from itertools import combinations, compress
 from typing import NamedTuple
 
 import numpy as np
 
-from tdref.oracle import naming
-from tdref.oracle.examination import Theory
 from tdref.oracle.plan import Departure
+from tdref.oracle.theory import Theory, combined, without_yielding
 from tdref.oracle.variants import VARIANTS
 from tdref.rollouts import excerpts
 from tdref.rollouts.fitting import Fit
@@ -35,8 +34,9 @@ class Survey(NamedTuple):
     checked: np.ndarray
 
 
-def without_yielding(found: list[Explanation]) -> list[Explanation]:
-    best = naming.without_yielding([each.theory for each in found])
+def best_named(found: list[Explanation]) -> list[Explanation]:
+    """The explanations, less those that another one says better."""
+    best = without_yielding([each.theory for each in found])
     return [each for each in found if each.theory in best]
 
 
@@ -66,9 +66,7 @@ class Inquiry:
 
     def theories(self, *further: str) -> Iterator[Theory]:
         """Every way to write the declared variants together with these."""
-        forms = self._declared_forms | {name: VARIANTS[name].forms for name in further}
-        names = tuple(name for name in VARIANTS if name in forms)
-        return (Theory(names, chosen) for chosen in product(*(forms[name] for name in names)))
+        return combined(self._declared_forms | {name: VARIANTS[name].forms for name in further})
 
     @cached_property
     def _declared_forms(self) -> dict[str, Sequence[Departure]]:
@@ -158,7 +156,7 @@ class Inquiry:
         if not found and most > 1:
             found = [] if few or self._is_settled() else self._matching(singles, refit=True)
             found = found or self._matching(self._pairs(singles), refit=False)
-        return without_yielding(found)
+        return best_named(found)
 
     def _is_settled(self) -> bool:
         """Whether so many rows agree on the parameters that no theory could choose others."""
@@ -222,5 +220,4 @@ class Inquiry:
             forms, more = (dict(zip(t.names, t.departures, strict=True)) for t in (one, other))
             agree = all(forms[name] is more[name] for name in self.declared)
             if agree and one.names != other.names and (rows | more_rows).all():
-                names = tuple(name for name in VARIANTS if name in forms | more)
-                yield Theory(names, tuple((forms | more)[name] for name in names))
+                yield from combined({name: [form] for name, form in (forms | more).items()})

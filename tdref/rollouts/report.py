@@ -1,14 +1,12 @@
 """What an audit found."""
 
-import json
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from tdref.oracle.variants import VARIANTS
-from tdref.oracle.wording import number, wrap
+from tdref.oracle.wording import causes_and_advice, number, told_apart, wrap
 from tdref.rollouts.inquiry import Survey
 from tdref.rollouts.plot import write_plot
 from tdref.rollouts.recording import Recording
@@ -115,12 +113,7 @@ class Audit:
         if self.passed:
             return "\n".join(map(wrap, [self._title(), *remarks]))
 
-        causes = [f"{fault}: {VARIANTS[fault].cause}." for fault in self.faults]
-        advice = [f"Fix: {VARIANTS[fault].fix}." for fault in self.faults]
-        if self.faults:
-            names = [*self.declared, *self.faults]
-            variant = json.dumps(names if len(names) > 1 else names[0])
-            advice.append(f"If this is intended, pass variant={variant}.")
+        causes, advice = causes_and_advice(self.faults, self.declared)
         unnamed = ["It differs in a way that has no name in the catalogue."]
         paragraphs = [
             [wrap(self._title())],
@@ -192,9 +185,6 @@ class Audit:
         if row.expected is None:
             why = ", which is just what that fault gives" * bool(self.faults)
             return [*lines, f"got         {number(row.got)}{why}"]
-        digits = next((d for d in (6, 9) if number(row.expected, d) != number(row.got, d)), 17)
-        return [
-            *lines,
-            f"expected    {number(row.expected, digits)} ± {number(row.allowance, 2)}",
-            f"got         {number(row.got, digits)}",
-        ]
+        expected, got = told_apart(row.expected, row.got)
+        allowance = number(row.allowance, 2)
+        return [*lines, f"expected    {expected} ± {allowance}", f"got         {got}"]

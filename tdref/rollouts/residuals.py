@@ -11,10 +11,10 @@ import numpy as np
 import tdref
 from tdref.oracle import comparison
 from tdref.oracle.case import Case
-from tdref.oracle.examination import Theory
 from tdref.oracle.families.base import horizon
 from tdref.oracle.families.rollouts import summed
 from tdref.oracle.plan import Plan, next_rows
+from tdref.oracle.theory import Theory
 from tdref.rollouts.excerpts import Excerpt
 from tdref.rollouts.layout import FINEST
 

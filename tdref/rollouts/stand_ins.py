@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from tdref.rollouts.inquiry import Explanation, Inquiry, without_yielding
+from tdref.rollouts.inquiry import Explanation, Inquiry, best_named
 from tdref.rollouts.recording import Recording
 
 _RESET = "truncation-bootstraps-reset-value"
@@ -46,7 +46,7 @@ def stand_ins(inquiry: Inquiry) -> list[Explanation]:
     found += [explanation for pair in combinations(names, 2) for explanation in matching(*pair)]
     merits = [(inquiry.screen(each).checked.sum(), -len(each.theory.names)) for each in found]
     best = [each for each, merit in zip(found, merits, strict=True) if merit == max(merits)]
-    return without_yielding(best)
+    return best_named(best)
 
 
 def may_have_filler_rows(recording: Recording) -> bool:

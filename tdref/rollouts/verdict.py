@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tdref.oracle import naming
 from tdref.oracle.plan import Plan
+from tdref.oracle.theory import certain_names
 from tdref.rollouts.inquiry import Explanation, Inquiry
 from tdref.rollouts.recording import Recording
 from tdref.rollouts.stand_ins import stand_ins
@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
 
     @property
     def faults(self) -> list[str]:
-        return naming.certain_names([each.theory for each in self.found], self.inquiry.declared)
+        return certain_names([each.theory for each in self.found], self.inquiry.declared)
 
     @property
     def standard(self) -> Explanation:

@@ -1,9 +1,11 @@
 """References that bootstrap from a table of next action values."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+import tdref
 from tdref.oracle.case import SUCCESSORS, Case
 from tdref.oracle.families.base import Draw, Outputs, Reference
 from tdref.oracle.families.rollouts import Windows
@@ -20,6 +22,31 @@ def action_values(draw: Draw, rng: np.random.Generator, *, untied: bool) -> np.n
         tied = (np.diff(np.sort(values)) == 0).any(-1)
         values[tied] = rng.permuted(np.tile(np.arange(ACTIONS), (tied.sum(), 1)), axis=-1)
     return values
+
+
+def successor_values(case: Case) -> np.ndarray:
+    """What the case's reference bootstraps from at each row, as [time, batch]."""
+    rows = case.rows
+    if "next_q" not in rows:
+        return rows.get("next_values", np.zeros(case.shape))
+    targets: Any
+    if "next_target_q" in rows:
+        targets, names = tdref.double_q_targets, ["next_target_q", "legal"]
+    elif "next_policy" in rows:
+        targets, names = tdref.expected_sarsa_targets, ["next_policy"]
+    elif "next_actions" in rows:
+        targets, names = tdref.sarsa_targets, ["next_actions"]
+    else:
+        targets, names = tdref.q_learning_targets, ["legal"]
+    given = {name: rows[name] for name in ["next_q", *names] if name in rows}
+    return targets(np.zeros(case.shape), gamma=1, **given)
+
+
+def state_values(case: Case) -> np.ndarray:
+    """Like `successor_values`, for the state that each row starts from."""
+    rows = case.rows
+    own = {SUCCESSORS[name]: rows[name] for name in rows if SUCCESSORS.get(name) in rows}
+    return successor_values(case.with_rows(**own))
 
 
 @dataclass(frozen=True)
@@ -56,14 +83,8 @@ class Targets(Windows):
         return case
 
     def plan(self, case: Case) -> Plan:
-        now = {later: case.rows[name] for name, later in SUCCESSORS.items() if name in case.rows}
-        values, next_values = self._state_values(case.with_rows(**now)), self._state_values(case)
-        return Reference.plan(self, case)._replace(values=values, next_values=next_values)
-
-    def _state_values(self, case: Case) -> np.ndarray:
-        """What the reference takes each successor to be worth."""
-        bare = {"rewards": np.zeros(case.shape), "gamma": 1.0, "n": 1, "terminated": None}
-        return self.function(**self.arguments(case) | bare)
+        plan = Reference.plan(self, case)
+        return plan._replace(values=state_values(case), next_values=successor_values(case))
 
     def evaluate(self, plan: Plan) -> Outputs:
         return {"returns": super().evaluate(plan)["returns"]}
