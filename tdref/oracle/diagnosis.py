@@ -10,12 +10,14 @@ from tdref.oracle.case import Case
 from tdref.oracle.examination import Examination, Trial
 from tdref.oracle.recovery import recover
 from tdref.oracle.report import Finding, Report
-from tdref.oracle.rereading import best_rereading
+from tdref.oracle.rereading import best_rereading, if_given
 from tdref.oracle.rounding import only_rounds
 from tdref.oracle.shrinking import shrink
 from tdref.oracle.source import keywords, source_of
 from tdref.oracle.state import is_unrepeatable, remembered
+from tdref.oracle.stopping import refuse_short_rollouts
 from tdref.oracle.theory import Theory, certain_names
+from tdref.oracle.variants import OFF_BY_ONE
 from tdref.oracle.wording import outcome_if
 
 
@@ -42,6 +44,7 @@ class Diagnosis:
             report.findings.append(stateful)
             return
         if self.wrong:
+            refuse_short_rollouts(self.examination, self.answered, self.wrong, self.theory)
             report.findings.append(self._wrong_values(report))
         for kind in ("seen", "crash", "shape"):
             trial = next((t for t in self.trials if t.problem and t.problem.kind == kind), None)
@@ -83,7 +86,20 @@ class Diagnosis:
         trial = examination.attempt(case)
         if trial.problem or not examination.discrepancy(trial, theory):
             trial = first
-        return self._finding("rounding" if rounds else "formula", trial, theory)
+        finding = self._finding("rounding" if rounds else "formula", trial, theory)
+        if not found and not rounds and self._is_right_alone(finding, theory):
+            report.hints.append("That column is right on its own, and wrong beside the others.")
+        return finding
+
+    def _is_right_alone(self, finding: Finding, theory: Theory) -> bool:
+        """Whether the error goes with the other columns, which the report does not show."""
+        case, examination = finding.case, self.examination
+        if case.shape[1] == 1:
+            return False
+        rows = {name: array[:, [finding.position[1]]] for name, array in case.rows.items()}
+        alone = examination.settle(case.with_rows(**rows))
+        trial = None if alone is None else examination.attempt(alone)
+        return trial is not None and not trial.problem and examination.fits([trial], theory)
 
     def _ignores_flags(self) -> bool:
         if "terminated" not in self.answered[0].case.rows or "case" in self.examination.scope.asked:
@@ -142,6 +158,14 @@ class Diagnosis:
         most_faults = min(1, len(report.faults) - 1) if report.faults else 1
         if reading := best_rereading(self.examination, self.failed, self.declared, most_faults):
             report.hints.append(outcome_if(*reading))
+            # Libraries use `dones` in both senses, so which one the subject means is not known.
+            is_ambiguous = reading.condition == if_given("dones", "episode_starts")
+            if is_ambiguous and OFF_BY_ONE in {*report.faults} - {*reading.faults}:
+                report.faults.remove(OFF_BY_ONE)
+                report.hints.append(
+                    "It takes `dones` to mark an episode's first row, as CleanRL does. If your "
+                    f"collector's `dones` marks the last, as tdref's does, that is {OFF_BY_ONE}."
+                )
 
     def _finding(self, kind: str, trial: Trial, theory: Theory) -> Finding:
         examination, case = self.examination, trial.case

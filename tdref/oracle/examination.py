@@ -14,7 +14,7 @@ from tdref.oracle.comparison import Discrepancy
 from tdref.oracle.families.base import Outputs, Reference
 from tdref.oracle.form import EPSILON, is_half_precision
 from tdref.oracle.schedule import MEDIUM, Scope
-from tdref.oracle.signals import FaultSeen
+from tdref.oracle.signals import FaultSeen, Misuse
 from tdref.oracle.subject import Subject
 from tdref.oracle.theory import Theory
 
@@ -56,6 +56,7 @@ class Examination:
     returns: tuple[str | None, ...]
     epsilon: float
     sign: int = 1
+    time_step: int = 1  # −1 reads the outputs backwards.
 
     def cases(self) -> Iterator[Case]:
         return filter(self._can_judge, self.reference.cases(self.scope))
@@ -100,15 +101,15 @@ class Examination:
             result = self.subject.call(arguments)
         except FaultSeen as seen:
             return Trial(case, problem=Problem("seen", seen.fault, str(seen)))
+        except Misuse:
+            raise
         except (Exception, SystemExit) as error:
             return Trial(case, problem=Problem("crash", type(error).__name__, _traceback(error)))
         try:
             return self._read(result, arguments, case)
         except (TypeError, ValueError, RuntimeError) as error:
-            came = "None" if result is None else f"one {type(result).__name__}"
-            if isinstance(result, tuple):
-                came = f"a tuple of {len(result)}"
-            return Trial(case, problem=Problem("shape", "", f"it returned {came}: {error}"))
+            detail = f"it returned {_described(result)}: {error}"
+            return Trial(case, problem=Problem("shape", "", detail))
 
     def _read(self, result: Any, arguments: dict[str, Any], case: Case) -> Trial:
         count = len(self.returns)
@@ -119,7 +120,8 @@ class Examination:
         trial = Trial(case)
         for name, part in zip(self.returns, result, strict=True):
             if name is not None:
-                trial.outputs[name] = self.sign * self.reference.read(part, arguments, case)
+                output = self.reference.read(part, arguments, case)
+                trial.outputs[name] = self.sign * output[:: self.time_step]
                 if type(part) is not np.ndarray and np.ma.is_masked(part):
                     trial.unsampled = self.reference.read(part.mask, arguments, case) != 0
         return trial
@@ -176,6 +178,12 @@ class Examination:
 def richest(cases: list[Case]) -> Case:
     """The first medium case, which holds every kind of end."""
     return max(cases, key=lambda case: min(case.shape[0], MEDIUM))
+
+
+def _described(result: Any) -> str:
+    if isinstance(result, tuple):
+        return f"a tuple of {len(result)}"
+    return "None" if result is None else f"one {type(result).__name__}"
 
 
 def _traceback(error: BaseException) -> str:

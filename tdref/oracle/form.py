@@ -1,6 +1,6 @@
 """How a subject wants its arrays: layout, library, dtype and device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -107,7 +107,14 @@ def read_output(output: Any) -> np.ndarray:
         output = output.numpy(force=True) if output.is_complex() else output.detach().cpu().double()
     elif isinstance(output, list | tuple) and output and not isinstance(output[0], float):
         return np.array([read_output(part) for part in output])
+    elif output is None:
+        raise TypeError("expected an array; code that works in place must also return it")
+    elif isinstance(output, Mapping):
+        keys = ", ".join(map(repr, output.keys()))
+        raise TypeError(f"expected an array; pick one of its keys ({keys}) in a lambda")
+    elif isinstance(output, Iterator):  # As `reversed` gives.
+        return read_output(list(output))
     array = np.asarray(output)
-    if output is None or array.dtype.kind in "cSU":
+    if array.dtype.kind in "cSU":
         raise TypeError("expected real numbers")
     return array.astype(np.float64)

@@ -45,6 +45,7 @@ _NETWORK = (
     "huber-loss",
 )
 _SARSA, _LEGAL, _DOUBLE = "sarsa-uses-max", "illegal-action-in-max", "double-q-as-plain"
+_MIXED_HOP = "vtrace-advantage-mixes-lambda"
 
 REFERENCES: dict[str, Reference] = {
     reference.name: reference
@@ -62,7 +63,7 @@ REFERENCES: dict[str, Reference] = {
         ),
         Averages("ewma", ("averages",), ("ewma-debias-off-by-one",)),
         Tokens("token_gae", _ADVANTAGES, (*_MASK, *_GAE[1:], "stale-last-value")),
-        VTrace("vtrace", ("returns", "advantages"), (*_ROLLOUT, *_DECAY)),
+        VTrace("vtrace", ("returns", "advantages"), (*_ROLLOUT, *_DECAY, _MIXED_HOP)),
         Retrace("retrace", _RETURNS, (*_FLAGS, *_DECAY, "last-value-dropped")),
         Targets("sarsa_targets", _RETURNS, (*_TARGET, _SARSA), label="targets"),
         Targets("q_learning_targets", _RETURNS, (*_TARGET, _LEGAL), label="targets"),

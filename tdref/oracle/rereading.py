@@ -35,6 +35,10 @@ class Rereading(NamedTuple):
     faults: list[str]  # What is still wrong when it is read that way.
 
 
+def if_given(parameter: str, view: str) -> str:
+    return f"if its `{parameter}` were given `{view}`"
+
+
 def best_rereading(
     examination: Examination, failing: list[Trial], declared: Sequence[str], most_faults: int
 ) -> Rereading | None:
@@ -89,6 +93,8 @@ def _alternatives(
 
     if "table" not in reference.outputs:
         yield "with its sign flipped: δ is target − estimate", replace(examination, sign=-1)
+    if reference.outputs[0] not in ("table", "loss"):
+        yield "with its output reversed in time", replace(examination, time_step=-1)
     yield from _other_outputs(examination)
     layouts = sorted(reference.layouts, key=lambda layout: layout == "T")  # Keep a batch if it can.
     for layout in layouts if fails_early and not scope.sees("time_axis") else ():
@@ -120,7 +126,7 @@ def _alternatives(
     folded = () if "next_values" in subject.views else [("rewards", "bootstrapped_rewards")]
     for name, other in (*_MISTAKEN_FOR, *folded):
         if name in subject.views and other in reference.offers and other not in subject.views:
-            yield f"if its `{name}` were given `{other}`", given(**{name: other})
+            yield if_given(name, other), given(**{name: other})
     for one, other in _SWAPPED:
         if one in subject.views and other in subject.views:
             yield f"with `{one}` and `{other}` swapped", given(**{one: other, other: one})

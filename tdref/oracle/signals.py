@@ -1,4 +1,4 @@
-"""How code inside a subject tells the oracle of a fault that no number would show."""
+"""How code inside a subject tells the oracle of what no number would show."""
 
 
 class FaultSeen(Exception):
@@ -7,3 +7,7 @@ class FaultSeen(Exception):
     def __init__(self, fault: str, detail: str) -> None:
         super().__init__(detail)
         self.fault = fault
+
+
+class Misuse(ValueError):
+    """The subject does not play the case as it is meant to, so its results say nothing."""

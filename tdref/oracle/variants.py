@@ -35,6 +35,8 @@ def _habits(*habits: str) -> tuple[Departure, ...]:
     return _forms(edit.habit, habits)
 
 
+OFF_BY_ONE = "done-flag-off-by-one"
+
 _EITHER = (True, False)
 _ENDS = ("time limit", "terminated", "terminated+truncated")
 _TIME_LIMITS = ("time limit", "truncated")  # The second also where `terminated` should have won.
@@ -70,7 +72,7 @@ _CATALOGUE = (
         (edit.truncate_folded_rewards,),
     ),
     Variant(
-        "done-flag-off-by-one",
+        OFF_BY_ONE,
         "a row is masked with the flag of the next row or the one before",
         "mask row t with the flag that step t returned: an episode-start flag comes one row later",
         _forms(edit.shift_flags, _FLAGS, ["next"], _EDGES, _SUMS)
@@ -179,6 +181,13 @@ _CATALOGUE = (
         "use the running sum itself as the advantage, not a one-step backup of the λ-return",
         _forms(edit.first_hop_without_lam, ["advantages"])
         + _forms(edit.first_hop_without_lam, ["advantages"], ["returns"]),
+    ),
+    Variant(
+        "vtrace-advantage-mixes-lambda",
+        "V-trace's advantage bootstraps from λ times the next row's return plus 1 − λ times its "
+        "value, which makes it GAE on-policy",
+        "bootstrap from the next row's return alone, or declare the variant: it is often intended",
+        _habits("mixed hop"),
     ),
     Variant(
         "ewma-debias-off-by-one",

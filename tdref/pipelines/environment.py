@@ -9,6 +9,7 @@ import numpy as np
 from tdref.extras import require
 from tdref.oracle.case import Case
 from tdref.oracle.families.targets import successor_values
+from tdref.oracle.signals import Misuse
 from tdref.pipelines.script import mode_name
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ else:
     gymnasium = require("gymnasium", extra="gym")
 
 _LAST_EXACT_FLOAT32 = 2**24
+# Gymnasium's checker takes a few steps back to a seed. A collector of 8 steps takes more.
+_MOST_STEPS_BACK = 5
 
 
 class ScriptedEnv(gymnasium.Env):
@@ -24,7 +27,8 @@ class ScriptedEnv(gymnasium.Env):
 
     An observation is `(t, column, final)`, as in `case.observations`. A reset after an episode's
     end starts the next episode, and one before it starts the same episode again. A seed that was
-    used before goes back to the episode that it first started.
+    used before goes back to the episode that it first started, so one seed for every episode is
+    refused.
 
     Past the case's end come one-step episodes whose TD error is 0, so a collector may run on.
 
@@ -61,15 +65,24 @@ class ScriptedEnv(gymnasium.Env):
         self._column = column
         self._episode_start = 0
         self._start_of_seed: dict[int, int] = {}
+        self._steps_back = 0  # Undone by seeds, since the last reset that went on.
         self._t: int | None = None  # None between episodes.
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
+        start = self._episode_start
         if seed is not None:
-            self._episode_start = self._start_of_seed.setdefault(seed, self._episode_start)
-        self._t = self._episode_start
+            start = self._start_of_seed.setdefault(seed, start)
+        back = self._episode_start - start
+        self._steps_back = self._steps_back + back if back else 0
+        if self._steps_back > max(back, _MOST_STEPS_BACK):
+            raise Misuse(
+                f"reset(seed={seed}) is called for every episode, so the same episode is played "
+                "again and again; seed the first reset alone, or each with a new number"
+            )
+        self._t = self._episode_start = start
         return self._observation(self._t, final=False), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:

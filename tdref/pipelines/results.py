@@ -10,7 +10,7 @@ from tdref.maths.returns import n_step_returns
 from tdref.oracle.case import Case
 from tdref.oracle.families.targets import state_values, successor_values
 from tdref.oracle.form import EPSILON, read_output
-from tdref.oracle.signals import FaultSeen
+from tdref.oracle.signals import FaultSeen, Misuse
 
 _CHANCE_OF_A_MISS = 1e-9
 
@@ -41,6 +41,7 @@ def as_rows(case: Case, observations: Array, *results: Array) -> Any:
     if not results:
         raise TypeError("as_rows needs at least one array of results after the observations")
     positions, shape = _read_positions(case, "observations", observations)
+    _refuse_restarts(case, positions)
     rows = tuple(
         _scatter(case, positions, _read_numbers("a result", result, shape)) for result in results
     )
@@ -132,6 +133,17 @@ def _refuse_filler(case: Case, positions: Positions) -> None:
         raise FaultSeen(
             "autoreset-filler-row",
             f"a row starts from the final observation that follows {_step(positions, fillers[0])}",
+        )
+
+
+def _refuse_restarts(case: Case, positions: Positions) -> None:
+    """Raise if a column's first episode was played over and over, in place of the later ones."""
+    ends, played = np.flatnonzero(case.raw("dones")[:, 0]), positions.t[positions.column == 0]
+    length = ends[0] + 1 if len(ends) > 1 else 0
+    if 1 < length <= len(played) / 2 and (played == np.arange(len(played)) % length).all():
+        raise Misuse(
+            "the case's first episode was played again in place of its second; make the "
+            "environment once, and do not give `reset` the same seed twice"
         )
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from tdref.oracle.form import one_of
 from tdref.oracle.plan import next_rows
 from tdref.oracle.report import Mismatch
 from tdref.rollouts import excerpts, hints, remarks
+from tdref.rollouts.dones import under_either_meaning
 from tdref.rollouts.inquiry import Survey
 from tdref.rollouts.layout import constant
 from tdref.rollouts.loading import Saved, gather
@@ -76,11 +76,8 @@ def audit(
 def _report(subject: str, saved: Saved, verdict: Verdict, given: Mapping[str, float]) -> Audit:
     if not verdict.passed and (missing := hints.missing_flags(verdict)):
         raise ValueError(f"some rows end an episode, but {saved.lacks(*missing)}")
-    if not verdict.passed and (starts := hints.reads_as_starts(saved, verdict, given)):
-        if "last_done" not in starts.recording.held:
-            raise ValueError(hints.AMBIGUOUS_DONES)
-        assumption = "`dones` was read as `episode_starts`, since `last_done` completes it."
-        verdict = decide(replace(starts.recording, assumption=assumption), given, starts.declared)
+    if not verdict.passed:
+        verdict = under_either_meaning(saved, verdict, given)
 
     inquiry, scalars = verdict.inquiry, remarks.known_scalars(verdict)
     survey = _survey(verdict)

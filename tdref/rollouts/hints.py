@@ -4,20 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from tdref.oracle.plan import next_rows
 from tdref.oracle.wording import number, outcome_if
-from tdref.rollouts.inquiry import Inquiry
+from tdref.rollouts.flattening import unflattened
 from tdref.rollouts.loading import FLAGS, Saved, mapping_of
 from tdref.rollouts.recording import Recording, read
 from tdref.rollouts.verdict import Verdict, decide
 
-AMBIGUOUS_DONES = (
-    "`dones` seems to mark the first row of an episode, as in CleanRL, and the rollout is right if "
-    f"so: pass {mapping_of('episode_starts', 'dones')}. If it marks the last row, as tdref's "
-    "`dones` does, then the code reads it one row late (done-flag-off-by-one)."
-)
 _RENAMINGS = {
     "if its `dones` marks the first row of an episode, as in CleanRL: pass "
     + mapping_of("episode_starts", "dones"): {"dones": "episode_starts"},
@@ -42,6 +35,12 @@ def hints(saved: Saved, verdict: Verdict, given: Mapping[str, float]) -> Iterato
     if len(verdict.found) > 1:
         options = " or ".join(" + ".join(each.theory.names) for each in verdict.found[:4])
         yield f"It behaves as {options}: this rollout cannot tell which."
+    if verdict.doubted:
+        yield (
+            f"`dones` is ambiguous. If it marks the last row of an episode, the run also has "
+            f"{' and '.join(sorted(verdict.doubted))}. If it marks the first, as in CleanRL, pass "
+            f"{mapping_of('episode_starts', 'dones')}."
+        )
     if "truncation-as-termination" in verdict.faults and "rewards" in recording.held:
         mapping = mapping_of("bootstrapped_rewards", "rewards")
         yield f"If the rewards already hold the bootstrap, as in Stable-Baselines3, pass {mapping}."
@@ -90,7 +89,8 @@ def _rereadings(
         stated = " and ".join(f"{name} = {number(value)}" for name, value in given.items())
         yield f"with {{free}}, in place of {stated}", replace(recording, scalars={}), {}, declared
     if not verdict.found:
-        for condition, other in (*_other_axes(saved, recording), *_other_outputs(recording)):
+        shapes = (*_other_axes(saved, recording), *unflattened(saved, verdict))
+        for condition, other in (*shapes, *_other_outputs(recording)):
             yield condition, other, given, declared
 
 
@@ -129,33 +129,6 @@ def _other_outputs(recording: Recording) -> Iterator[tuple[str, Recording]]:
             "{offset}. Name them so if they were normalised together with other data"
         )
         yield condition, replace(recording, normalized=True)
-
-
-def reads_as_starts(saved: Saved, verdict: Verdict, given: Mapping[str, float]) -> Inquiry | None:
-    """The reading of `dones` as `episode_starts`, if it passes and the rollout itself suggests it.
-
-    The numbers are then also those of a flag read one row late. But a separate `last_done`
-    completes only start flags, and the critic's value jumps where the environment resets.
-    """
-    recording = verdict.inquiry.recording
-    if recording.held & {*FLAGS} != {"dones"} or "values" not in recording.held:
-        return None
-    if verdict.faults and "done-flag-off-by-one" not in verdict.faults:
-        return None
-    values, flagged = recording.rows["values"], recording.ends[1:-1]
-    if (recording.rows["next_values"][1:-1] != values[2:])[flagged].any():
-        return None  # Final observations show that episodes do end at these rows.
-    before, at, after = (rows[flagged] for rows in (values[:-2], values[1:-1], values[2:]))
-    votes = np.sign(np.abs(at - before) - np.abs(after - at))
-    # A smooth critic shows the resets, so there it is enough that it does not side with `dones`.
-    is_smooth = votes.size and np.median(np.abs(np.diff(values, axis=0))) < values.std() / 2
-    needed = -(votes.size**0.5) if is_smooth else max(votes.size**0.5, votes.size / 2)
-    completed = "last_done" in recording.held or saved.lookalikes("last_done")
-    if not completed and votes.sum() < needed:
-        return None
-    other = read(saved.renamed(dones="episode_starts"), recording.layout.time_axis)
-    inquiry = Inquiry(other, given, verdict.inquiry.declared, verdict.inquiry.epsilon)
-    return inquiry if inquiry.passes else None
 
 
 def missing_flags(verdict: Verdict) -> tuple[str, ...]:

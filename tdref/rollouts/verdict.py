@@ -17,10 +17,12 @@ class Verdict(NamedTuple):
     inquiry: Inquiry
     passed: bool
     found: Sequence[Explanation] = ()  # Several mean that the rows cannot tell them apart.
+    doubted: frozenset[str] = frozenset()  # Names that another fair reading does without.
 
     @property
     def faults(self) -> list[str]:
-        return certain_names([each.theory for each in self.found], self.inquiry.declared)
+        names = certain_names([each.theory for each in self.found], self.inquiry.declared)
+        return [name for name in names if name not in self.doubted]
 
     @property
     def standard(self) -> Explanation:

@@ -181,6 +181,7 @@ def vtrace(
     decays = cs if "decay-missing-gamma" in faults else gamma * cs
     corrections = backward_sum(rhos * errors, decays, stops, dropped)
     later = np.where(stops, 0, np.append(corrections[1:], 0))
+    later = lam * later if "vtrace-advantage-mixes-lambda" in faults else later
     return values + corrections, np.where(dropped, 0, rhos * (errors + gamma * later))
 
 

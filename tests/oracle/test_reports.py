@@ -92,6 +92,7 @@ def both(advantages, arguments):
     [
         (edited(lambda a, _: -a), {}, "with its sign flipped"),
         (edited(lambda a, given: both(a, given)[0]), {}, 'with returns=("returns",)'),
+        (edited(lambda a, _: a[::-1]), {}, "with its output reversed in time"),
         (edited(both), {}, 'with returns=("returns", "advantages")'),
         (edited(both), {"returns": ("advantages", "returns")}, "its outputs are swapped"),
         (plain_gae, {"layout": "BT"}, 'with layout="TB"'),
@@ -114,6 +115,33 @@ def both(advantages, arguments):
 def test_another_reading_is_suggested(subject, options, hint):
     hints = failure(subject, max_steps=130, **options).hints
     assert any(each.startswith("It would pass") and hint in each for each in hints), hints
+
+
+def test_start_flags_called_dones_are_not_blamed():
+    report = failure(clean_rl, max_steps=8)
+    assert report.faults == []
+    assert "done-flag-off-by-one" in report.hints[-1]
+
+
+def test_an_error_that_comes_from_another_column_is_said_to():
+    def subject(truncated, **others):
+        return tdref.gae(truncated=truncated | truncated.any(1, keepdims=True), **others)
+
+    hint = "That column is right on its own, and wrong beside the others."
+    assert failure(subject, layout="TB", max_steps=8).hints == [hint]
+
+
+@pytest.mark.parametrize(
+    ("edit", "advice"),
+    [(lambda a, _: {"adv": a}, "one of its keys ('adv')"), (lambda a, _: None, "also return it")],
+)
+def test_an_output_that_is_no_array_gets_advice(edit, advice):
+    assert advice in failure(edited(edit), max_steps=3).counterexample.detail
+
+
+def test_a_loss_for_each_row_gets_advice():
+    report = failure(lambda network, states, gamma: network(states), tdref.dqn_loss, max_steps=3)
+    assert "return its mean or its sum" in report.counterexample.detail
 
 
 def test_a_kept_gamma_is_state():

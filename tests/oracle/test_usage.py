@@ -192,3 +192,24 @@ def test_masked_rows_are_reported_as_never_sampled():
     report = tdref.check(edited(all_but_first), against=tdref.gae)
     assert {tuple(each.rows) for each in report.unsampled} == {((0, 0),)}
     assert failure(edited(lambda advantages, _: np.ma.masked_all_like(advantages))).faults == []
+
+
+def test_an_iterator_is_read_as_a_list():
+    assert tdref.check(edited(lambda a, _: iter(a)), against=tdref.gae, max_steps=3).passed
+
+
+@pytest.mark.parametrize("layout", ["T", "BT"])
+def test_a_sequence_may_be_all_padding_but_a_batch_never_is(layout):
+    def careful(mask, **others):
+        assert layout == "T" or mask.any()
+        return tdref.token_gae(mask=mask, **others)
+
+    def needs_a_token(mask, **others):
+        for sequence in np.atleast_2d(mask):
+            np.flatnonzero(sequence)[-1]
+        return careful(mask, **others)
+
+    options = {"against": tdref.token_gae, "layout": layout, "max_steps": 8}
+    assert tdref.check(careful, **options).passed
+    (finding,) = failure(needs_a_token, **options).findings
+    assert (finding.kind, finding.case.rows["mask"].any(0).all()) == ("crash", False)

@@ -101,3 +101,44 @@ def test_integer_rewards_from_the_environment_expose_truncation():
     with pytest.raises(tdref.Mismatch) as mismatch:
         check(episode_collector, "T", fault="keeps the reward's type")
     assert mismatch.value.report.faults == ["integer-reward-truncation"]
+
+
+def stepper(case, steps=None, rollout=None, seed=lambda t: None, new_envs=False):
+    """A right collector, with the habits that keep one from playing the case as it is written."""
+    env, rows = pipelines.ScriptedEnv(case), []
+    observation = env.reset(seed=0)[0]
+    for t in range(steps or case.shape[0]):
+        successor, reward, terminated, truncated, _ = env.step(0)
+        done, is_last = terminated or truncated, rollout is not None and (t + 1) % rollout == 0
+        rows.append((observation, successor, reward, terminated, done or is_last))
+        env = pipelines.ScriptedEnv(case) if done and new_envs else env
+        observation = env.reset(seed=seed(t))[0] if done else successor
+    seen, successors, rewards, terminated, stops = map(np.array, zip(*rows, strict=True))
+    values = case.critic(seen), case.critic(successors)
+    return pipelines.as_rows(case, seen, advantages(case, rewards, *values, terminated, stops))
+
+
+@pytest.mark.parametrize(
+    ("habit", "cause"),
+    [
+        ({"steps": 4}, "stopped after 4 of a case's 8 steps"),
+        ({"rollout": 4}, "rollouts of 4 steps"),
+        ({"seed": lambda t: 7}, r"reset\(seed=7\) is called for every episode"),
+        ({"seed": lambda t: t}, "no seed used twice"),
+        ({"new_envs": True}, "make the environment once"),
+    ],
+)
+def test_a_collector_that_does_not_play_the_case_gets_a_usage_error(habit, cause):
+    with pytest.raises(ValueError, match=cause):
+        check(stepper, "T", **habit)
+
+
+def test_a_collector_that_forgets_the_steps_spent_on_resets_gets_a_usage_error(monkeypatch):
+    monkeypatch.setattr(pipelines, "steps_to_play", lambda case, mode: case.shape[0])
+    with pytest.raises(ValueError, match="stopped after"):
+        check(vector_collector, mode="NextStep")
+
+
+def test_a_sum_that_never_runs_is_a_fault_and_no_short_rollout():
+    with pytest.raises(tdref.Mismatch):
+        check(stepper, "T", rollout=1)

@@ -26,7 +26,7 @@ def play(env, steps):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("integer_rewards", [False, True])
-@pytest.mark.parametrize("ends", [".", "T", ".t.", "..B", "TT.t"])
+@pytest.mark.parametrize("ends", [".", "T", ".T", ".t.", "..B", "TT.t"])
 def test_it_passes_gymnasiums_checker(ends, integer_rewards):
     env = pipelines.ScriptedEnv(scripted(ends, integer_rewards=integer_rewards))
     check_env(env, skip_render_check=True)

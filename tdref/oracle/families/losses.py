@@ -78,7 +78,9 @@ class Losses(Reference):
         networks = [arguments.get(name) for name in ("network", "target_network")]
         weights = [network.weight for network in networks if network is not None]
         if weights[0].grad is None:  # Otherwise the subject has called `backward` itself.
-            if not (is_tensor(result) and result.numel() == 1 and result.requires_grad):
+            if is_tensor(result) and result.numel() != 1:
+                raise ValueError(f"it has shape {tuple(result.shape)}; return its mean or its sum")
+            if not (is_tensor(result) and result.requires_grad):
                 raise ValueError("it should be a tensor of one number that still has its gradient")
             result.sum().backward(inputs=[weight for weight in weights if weight.requires_grad])
         gradient = np.zeros((case.shape[0], len(_ENTRIES), ACTIONS))

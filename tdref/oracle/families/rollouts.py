@@ -161,12 +161,14 @@ class Tokens(Returns):
 
     def fill(self, case: Case, draw: Draw, rng: np.random.Generator, scope: Scope) -> Case:
         mask = ~case.rows["terminated"]
-        mask[0] |= ~mask.any(0)
+        if case.shape[1] > 2 and rng.random() < 0.3:  # A sequence that is all padding.
+            mask[:, rng.integers(case.shape[1])] = False
         rows = {"rewards": draw(), "values": draw(), "mask": mask}
         return Case(rows, case.scalars, form=case.form)
 
     def settle(self, case: Case, scope: Scope) -> Case | None:
-        return case if case.rows["mask"].any(0).all() else None
+        # One sequence may keep no token, but a whole batch never does.
+        return case if scope.form.layout == "T" or case.rows["mask"].any() else None
 
     def compared(self, case: Case) -> np.ndarray | None:
         return case.rows["mask"]  # A loss masks the other rows, so they may hold anything.
@@ -219,10 +221,9 @@ class VTrace(Returns):
                 rewards=seen["rewards"], next_values=seen["next_values"], terminal=terminal
             )
         rho = np.minimum(plan.case.rows["ratios"], plan.case.scalars["rho_max"])
-        return {
-            "returns": returns,
-            "advantages": rho * (one_hop(plan, returns, stop) - plan.values),
-        }
+        share = plan.lam if "mixed hop" in plan.habits else 1
+        hopped = one_hop(plan, share * returns + (1 - share) * plan.values, stop)
+        return {"returns": returns, "advantages": rho * (hopped - plan.values)}
 
     def error_growth(self, case: Case, varied: bool) -> float:
         ratio = case.rows["ratios"].max()
