@@ -46,7 +46,10 @@ def report_on(variant: Variant) -> tdref.Report:
     kind = reference.outputs[0]
 
     def subject(case: tdref.Case, network: Any = None, **_: Any) -> Any:
-        output = reference.evaluate(variant.forms[0](reference.plan(case)))[kind]
+        outputs = reference.evaluate(variant.forms[0](reference.plan(case)))
+        if len(reference.outputs) > 1:
+            return tuple(outputs[name][:, 0] for name in reference.outputs)
+        output = outputs[kind]
         if kind == "loss":  # A loss with that gradient, for each state and then each next state.
             gradient = output[:, :2].swapaxes(0, 1).reshape(-1, output.shape[-1]).T
             return (network.weight * network.weight.new_tensor(gradient)).sum()
