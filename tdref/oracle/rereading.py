@@ -11,6 +11,7 @@ from tdref.oracle.case import Case
 from tdref.oracle.examination import Examination, Trial, richest
 from tdref.oracle.families.base import CHOICES
 from tdref.oracle.references import REFERENCES
+from tdref.oracle.theory import certain_names
 
 _MISTAKEN_FOR = (
     ("dones", "episode_starts"),
@@ -32,6 +33,10 @@ _MOST_OUTPUTS = 3
 class Rereading(NamedTuple):
     condition: str  # Completes "It would pass …".
     faults: list[str]  # What is still wrong when it is read that way.
+
+
+def if_given(parameter: str, view: str) -> str:
+    return f"if its `{parameter}` were given `{view}`"
 
 
 def best_rereading(
@@ -65,7 +70,7 @@ def _faults(
     found = naming.explanations(examination, trials, declared, most)
     if len(trials) <= 2:  # Too few to tell variants apart, but enough to rule them out.
         return [] if found else None
-    return naming.certain_names(found, declared) or None
+    return certain_names(found, declared) or None
 
 
 def _adapted(cases: list[Case], other: Examination) -> Iterator[Case]:
@@ -88,6 +93,8 @@ def _alternatives(
 
     if "table" not in reference.outputs:
         yield "with its sign flipped: δ is target − estimate", replace(examination, sign=-1)
+    if reference.outputs[0] not in ("table", "loss"):
+        yield "with its output reversed in time", replace(examination, time_step=-1)
     yield from _other_outputs(examination)
     layouts = sorted(reference.layouts, key=lambda layout: layout == "T")  # Keep a batch if it can.
     for layout in layouts if fails_early and not scope.sees("time_axis") else ():
@@ -119,7 +126,7 @@ def _alternatives(
     folded = () if "next_values" in subject.views else [("rewards", "bootstrapped_rewards")]
     for name, other in (*_MISTAKEN_FOR, *folded):
         if name in subject.views and other in reference.offers and other not in subject.views:
-            yield f"if its `{name}` were given `{other}`", given(**{name: other})
+            yield if_given(name, other), given(**{name: other})
     for one, other in _SWAPPED:
         if one in subject.views and other in subject.views:
             yield f"with `{one}` and `{other}` swapped", given(**{one: other, other: one})

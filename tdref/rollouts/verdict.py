@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tdref.oracle import naming
 from tdref.oracle.plan import Plan
+from tdref.oracle.theory import certain_names
 from tdref.rollouts.inquiry import Explanation, Inquiry
 from tdref.rollouts.recording import Recording
 from tdref.rollouts.stand_ins import stand_ins
@@ -17,10 +17,12 @@ class Verdict(NamedTuple):
     inquiry: Inquiry
     passed: bool
     found: Sequence[Explanation] = ()  # Several mean that the rows cannot tell them apart.
+    doubted: frozenset[str] = frozenset()  # Names that another fair reading does without.
 
     @property
     def faults(self) -> list[str]:
-        return naming.certain_names([each.theory for each in self.found], self.inquiry.declared)
+        names = certain_names([each.theory for each in self.found], self.inquiry.declared)
+        return [name for name in names if name not in self.doubted]
 
     @property
     def standard(self) -> Explanation:
