@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import tdref
 from tdref.oracle.references import REFERENCES
 from tdref.oracle.schedule import Scope
-from tests.oracle.subjects import edited, failure
+from tests.oracle.subjects import amax_loss, edited, failure
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 DEVICE = "cuda"
@@ -96,14 +96,9 @@ def test_the_oracle_judges_a_loss(precision, request):
     request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
     torch.set_float32_matmul_precision(precision)
 
-    def loss(network, states, actions, rewards, next_states, terminated, gamma, *, detach=True):
-        next_values = network(next_states).amax(1)
-        targets = rewards + gamma * ~terminated * (next_values.detach() if detach else next_values)
-        return nn.functional.mse_loss(network(states).gather(1, actions[:, None])[:, 0], targets)
-
     options = {"against": tdref.dqn_loss, "device": DEVICE}
-    assert tdref.check(loss, **options).passed
-    report = failure(functools.partial(loss, detach=False), **options)
+    assert tdref.check(amax_loss, **options).passed
+    report = failure(functools.partial(amax_loss, detach=False), **options)
     assert report.faults == ["target-not-detached"]
 
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tdref
-from tdref.extras import require
 from tdref.maths.arrays import like, to_numpy
 from tdref.oracle.form import Form
 
@@ -211,11 +210,9 @@ def _transitions(case: Case) -> list[Any]:
 
 def one_hot_network(values: Any) -> Any:
     """A linear network whose output for the one-hot state s is `values[s]`."""
-    torch = require("torch", extra="torch")
-    nn, values = torch.nn, torch.as_tensor(values)
-    network = nn.Linear(*values.shape, bias=False, device="meta")  # Leaves torch's seed alone.
-    network.weight = nn.Parameter(values.T.clone())
-    return network
+    from tdref.oracle.network import OneHotNetwork, torch
+
+    return OneHotNetwork(torch.as_tensor(values))
 
 
 def _one_hot_states(case: Case, first: int) -> np.ndarray:

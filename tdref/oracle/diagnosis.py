@@ -10,14 +10,13 @@ from tdref.oracle.case import Case
 from tdref.oracle.examination import Examination, Trial
 from tdref.oracle.recovery import recover
 from tdref.oracle.report import Finding, Report
-from tdref.oracle.rereading import best_rereading, if_given
+from tdref.oracle.rereading import best_rereading
 from tdref.oracle.rounding import only_rounds
 from tdref.oracle.shrinking import shrink
 from tdref.oracle.source import keywords, source_of
 from tdref.oracle.state import is_unrepeatable, remembered
 from tdref.oracle.stopping import refuse_short_rollouts
 from tdref.oracle.theory import Theory, certain_names
-from tdref.oracle.variants import OFF_BY_ONE
 from tdref.oracle.wording import outcome_if
 
 
@@ -158,14 +157,6 @@ class Diagnosis:
         most_faults = min(1, len(report.faults) - 1) if report.faults else 1
         if reading := best_rereading(self.examination, self.failed, self.declared, most_faults):
             report.hints.append(outcome_if(*reading))
-            # Libraries use `dones` in both senses, so which one the subject means is not known.
-            is_ambiguous = reading.condition == if_given("dones", "episode_starts")
-            if is_ambiguous and OFF_BY_ONE in {*report.faults} - {*reading.faults}:
-                report.faults.remove(OFF_BY_ONE)
-                report.hints.append(
-                    "It takes `dones` to mark an episode's first row, as CleanRL does. If your "
-                    f"collector's `dones` marks the last, as tdref's does, that is {OFF_BY_ONE}."
-                )
 
     def _finding(self, kind: str, trial: Trial, theory: Theory) -> Finding:
         examination, case = self.examination, trial.case

@@ -35,10 +35,6 @@ class Rereading(NamedTuple):
     faults: list[str]  # What is still wrong when it is read that way.
 
 
-def if_given(parameter: str, view: str) -> str:
-    return f"if its `{parameter}` were given `{view}`"
-
-
 def best_rereading(
     examination: Examination, failing: list[Trial], declared: Sequence[str], most_faults: int
 ) -> Rereading | None:
@@ -126,7 +122,7 @@ def _alternatives(
     folded = () if "next_values" in subject.views else [("rewards", "bootstrapped_rewards")]
     for name, other in (*_MISTAKEN_FOR, *folded):
         if name in subject.views and other in reference.offers and other not in subject.views:
-            yield if_given(name, other), given(**{name: other})
+            yield f"if its `{name}` were given `{other}`", given(**{name: other})
     for one, other in _SWAPPED:
         if one in subject.views and other in subject.views:
             yield f"with `{one}` and `{other}` swapped", given(**{one: other, other: one})

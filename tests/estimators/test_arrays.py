@@ -44,18 +44,9 @@ def test_floats_keep_the_widest_dtype(rewards, values, expected):
     assert_array_equal(result, [0.65625, 0.625, 0.5])
 
 
-@pytest.mark.parametrize(
-    "device",
-    [
-        "cpu",
-        pytest.param(
-            "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-        ),
-    ],
-)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
-def test_torch_in_torch_out(dtype, device):
-    rewards = torch.ones(1000, dtype=dtype, device=device, requires_grad=True)
+def test_torch_in_torch_out(dtype):
+    rewards = torch.ones(1000, dtype=dtype, requires_grad=True)
     result = tdref.discounted_returns(rewards, gamma=torch.tensor(0.999))
     assert (result.dtype, result.device, result.requires_grad) == (dtype, rewards.device, False)
     assert result[0].item() == pytest.approx(632.3, abs=2)

@@ -41,3 +41,9 @@ def failure(subject, against=tdref.gae, **options):
         tdref.check(subject, against=against, **options)
     assert not raised.value.report.passed
     return raised.value.report
+
+
+def amax_loss(network, states, actions, rewards, next_states, terminated, gamma, *, detach=True):
+    next_values = network(next_states).amax(1)
+    targets = rewards + gamma * ~terminated * (next_values.detach() if detach else next_values)
+    return (network(states).gather(1, actions[:, None])[:, 0] - targets).square().mean()

@@ -117,10 +117,11 @@ def test_another_reading_is_suggested(subject, options, hint):
     assert any(each.startswith("It would pass") and hint in each for each in hints), hints
 
 
-def test_start_flags_called_dones_are_not_blamed():
+def test_start_flags_called_dones_get_the_name_and_the_other_reading():
+    """The subject was handed `dones` as it is defined, and did read it a row late."""
     report = failure(clean_rl, max_steps=8)
-    assert report.faults == []
-    assert "done-flag-off-by-one" in report.hints[-1]
+    assert report.faults == ["done-flag-off-by-one"]
+    assert report.hints == ["It would pass if its `dones` were given `episode_starts`."]
 
 
 def test_an_error_that_comes_from_another_column_is_said_to():

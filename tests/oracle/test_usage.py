@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tdref
 from tdref.oracle.references import REFERENCES
 from tdref.oracle.schedule import Scope
-from tests.oracle.subjects import compute_advantage, edited, failure, plain_gae, ppo_gae
+from tests.oracle.subjects import amax_loss, compute_advantage, edited, failure, plain_gae, ppo_gae
 
 pytestmark = pytest.mark.filterwarnings("error::tdref.CoverageWarning")
 
@@ -91,12 +91,6 @@ def test_arrays_come_as_asked(options, kind, dtype):
 
     assert tdref.check(edited(inspect), against=tdref.gae, max_steps=8, **options).passed
     assert jnp.ones(1).dtype == jnp.float32
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_subjects_on_a_gpu():
-    subject = edited(lambda advantages, arguments: advantages * arguments["rewards"].is_cuda)
-    assert tdref.check(subject, against=tdref.gae, array="torch", device="cuda").passed
 
 
 def test_flags_come_as_floats_to_a_subject_that_needs_that():
@@ -213,3 +207,13 @@ def test_a_sequence_may_be_all_padding_but_a_batch_never_is(layout):
     assert tdref.check(careful, **options).passed
     (finding,) = failure(needs_a_token, **options).findings
     assert (finding.kind, finding.case.rows["mask"].any(0).all()) == ("crash", False)
+
+
+def test_a_loss_is_judged_alike_under_reduced_precision():
+    with torch.autocast("cpu", torch.bfloat16):
+        assert tdref.check(amax_loss, against=tdref.dqn_loss, max_steps=8).passed
+
+
+def test_a_gradient_through_amax_is_named():
+    subject = functools.partial(amax_loss, detach=False)
+    assert failure(subject, tdref.dqn_loss, max_steps=8).faults == ["target-not-detached"]

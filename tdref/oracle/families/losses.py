@@ -54,6 +54,11 @@ class Losses(Reference):
     def settle(self, case: Case, scope: Scope) -> Case | None:
         return case  # The rows of a batch need not follow each other.
 
+    def is_stable(self, case: Case) -> bool:
+        """At a tie, `max` passes a gradient to one action and `amax` shares it."""
+        tables = (case.rows[name] for name in ("next_q", "next_target_q") if name in case.rows)
+        return all(np.diff(np.sort(table)[..., -2:]).all() for table in tables)
+
     def expected(self, case: Case) -> Outputs:
         case = replace(case, form=Form(array="torch", dtype="float64"))
         arguments = {name: case.view(name) for name in self.parameters}
