@@ -8,6 +8,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import numba
+from llvmlite import ir
+from numba import types
 from numba.core import caching
 from numba.extending import lower_builtin, overload, register_jitable, type_callable
 
@@ -106,6 +108,8 @@ def _formula(value: Any, seen: set[Any]) -> Iterator[Any]:
     value = getattr(value, "py_func", None) or getattr(value, "_defn", value)
     if isinstance(value, bool | int | float | str | None):
         yield value
+    elif isinstance(value, ir.Type | ir.Constant | types.ExternalFunction):
+        yield str(value)
     elif isinstance(value, tuple):
         yield getattr(value, "_fields", ())
         for item in value:

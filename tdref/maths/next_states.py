@@ -26,6 +26,7 @@ _POLICY_SLACK = 0.02
 _ROWS_AHEAD = 128  # By which the prefetching of single entries leads.
 
 
+@step
 def taken(i: int, start: int, actions: Any, table: Any, _: None, chosen: Any) -> Pair:
     action = chosen[i]
     value, valid = table[start], action == 0
@@ -36,12 +37,14 @@ def taken(i: int, start: int, actions: Any, table: Any, _: None, chosen: Any) ->
     return value, valid
 
 
+@step
 def _fetch_taken(i: int, start: int, actions: Any, table: Any, _: None, chosen: Any) -> Pair:
     later = min(i + offset(_ROWS_AHEAD), offset(chosen.size - 1))
     prefetch((table,), later * offset(len(actions)) + _column(chosen[later], actions), 1)
     return table[start + _column(chosen[i], actions)], 0
 
 
+@step
 def taken_of_many(
     found: Pair, i: int, start: int, actions: Any, table: Any, _: None, chosen: Any
 ) -> Pair:
@@ -54,6 +57,7 @@ def _column(action: Any, actions: Any) -> int:
     return offset(int(action) if (action >= 0) & (action < len(actions)) else 0)
 
 
+@step
 def greedy(i: int, start: int, actions: Any, table: Any, scorer: Any, legal: Any) -> Pair:
     """`table` picks the action. `scorer` values it, if there is one."""
     best = table[start]
@@ -69,11 +73,13 @@ def greedy(i: int, start: int, actions: Any, table: Any, scorer: Any, legal: Any
     return score, found
 
 
+@step
 def _scan_greedy(i: int, start: int, actions: Any, table: Any, scorer: Any, legal: Any) -> Pair:
     prefetch((scorer,), start, min(len(actions), 64))
     return greatest(table, legal, start, len(actions))
 
 
+@step
 def greedy_of_many(
     found: Pair, i: int, start: int, actions: Any, table: Any, scorer: Any, legal: Any
 ) -> Pair:
@@ -83,6 +89,7 @@ def greedy_of_many(
     return score, legal is None or any_legal != 0
 
 
+@step
 def expected(i: int, start: int, actions: Any, table: Any, policy: Any, checked: bool) -> Pair:
     total = mass = spread = 0
     for action in range(len(actions)):
@@ -94,11 +101,13 @@ def expected(i: int, start: int, actions: Any, table: Any, policy: Any, checked:
     return total, not (checked and _is_no_policy(mass, spread))
 
 
+@step
 def _scan_expected(i: int, start: int, actions: Any, table: Any, policy: Any, _: bool) -> Pair:
     total, mass, spread = weighted_sums(table, policy, start, len(actions))
     return total, not _is_no_policy(mass, spread)
 
 
+@step
 def expected_of_many(found: Pair, *row: Any) -> Pair:
     return found[0], found[1] != 0
 

@@ -26,7 +26,7 @@ class Valuation:
     """A rule for few actions, and a scan and a rule for many."""
 
     def __init__(self, few: Rule, scan: Rule, many: Rule) -> None:
-        self._few, self._many = _loop(few, None), _loop(many, step(scan))
+        self._few, self._many = _loop(few, None), _loop(many, scan)
 
     def run(self, rollout: Rollout, n: int, option: Any) -> tuple[np.ndarray, int]:
         """Each next state's value, or its target if `n` is 1, and the first row that has none."""
@@ -94,5 +94,4 @@ def _loop(rule: Rule, scan: Any) -> SharedLoop:
                 first_bad = min(first_bad, rows if valid | flag_at(terminated, i) else np.intp(i))
         return first_bad
 
-    step(rule)
     return SharedLoop(named_after(rule, loop))

@@ -68,7 +68,7 @@ def _perform(typing: Any, code: Any, arguments: Any, first: Any, stop: Any) -> A
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], _TASK.as_pointer()), values[1:])
 
-    return types.intp(*[types.intp] * 4), emit
+    return types.intp(code, arguments, first, stop), emit
 
 
 @step

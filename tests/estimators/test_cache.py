@@ -12,6 +12,8 @@ from tdref.maths import compiled as glue
 
 SOURCE = """
 from typing import NamedTuple
+from llvmlite import ir
+from numba import types
 from tdref.maths.compiled import compiled, step, typed_version_of
 
 class Pair(NamedTuple):
@@ -25,6 +27,7 @@ class Emitter:
 Emitter.itself = Emitter
 
 FLAG, COUNT, SHARE, WORD, PAIR = True, 11, 12.5, "a", Pair(None, 0)
+EMITTED = ir.IntType(18), ir.DoubleType()(19), types.ExternalFunction("f20", types.void())
 
 def far(): return 13
 def plain(): pass
@@ -35,7 +38,7 @@ def typed(): return lambda: nested()
 def nested(default=14): return nested() + 15 - module.far()
 
 @compiled
-def other_loop(): return 16
+def other_loop(): return 16, EMITTED
 
 def make(held):
     def loop():
@@ -63,7 +66,7 @@ def file_of(loop, signature=()):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        *((str(number), "99") for number in range(10, 18)),
+        *((str(number), "99") for number in range(10, 21)),
         ("True", "False"),
         ('"a"', '"b"'),
         ("None, 0", "0, None"),

@@ -79,8 +79,10 @@ def test_large_floats_match_fractions(call, shape, axis):
         (7, 33, 1),
     ],
 )
-def test_a_sweep_visits_each_row_once(shape, small_limits):
+@pytest.mark.parametrize("vector_size", [0, 2048])
+def test_a_sweep_visits_each_row_once(shape, vector_size, small_limits, monkeypatch):
     """The result replaces the input, so a second visit would show, as would none."""
+    monkeypatch.setattr(sweeps, "VECTOR_SIZE", vector_size)
     ones = np.ones(shape)
     rollout = Rollout({"errors": ones}, {"gamma": 1.0, "lam": 1.0}, {"one": None, "other": None})
     returns._ERROR_SUMS.run(rollout, *shape, output=ones.ravel())
@@ -152,6 +154,7 @@ def test_windows_are_shared_by_their_work_unless_in_place(n, in_place, entries, 
     else:
         tdref.n_step_returns(zeros, next_values=zeros, gamma=1.0, n=n)
     assert run.call_args.args[1:] == (8, entries)
+    assert run.call_args.args[0][-1] == 8  # A tile lies on the stack, so it must stay small.
 
 
 def test_blocks_are_not_used_with_the_compiler_switched_off(small_limits, monkeypatch):
@@ -161,7 +164,7 @@ def test_blocks_are_not_used_with_the_compiler_switched_off(small_limits, monkey
 
 
 @pytest.mark.parametrize(
-    ("shape", "strips"), [((2, 1024), 1), ((2, 3000), 2), ((1024, 511), 1), ((512, 512), 2)]
+    ("shape", "strips"), [((200, 16), 1), ((2, 3000), 2), ((1024, 511), 1), ((512, 512), 2)]
 )
 def test_short_rows_are_split_only_in_a_long_rollout(shape, strips, monkeypatch):
     monkeypatch.setattr(returns._ERROR_SUMS._across_batch, "run", run := Mock())

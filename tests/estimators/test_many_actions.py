@@ -1,13 +1,16 @@
 """Tables of action values, whose loops depend on the number of actions."""
 
+from fractions import Fraction
 from functools import partial
+from unittest.mock import Mock
 
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tdref
-from tdref.maths import valuations
+from tdref.maths import next_states, valuations
 
 pytestmark = pytest.mark.usefixtures("small_limits")
 
@@ -78,3 +81,23 @@ def test_float32_values_are_weighed_in_float64(monkeypatch):
     given = {"rewards": np.zeros(1, "f4"), "next_q": table, "gamma": 1.0}
     assert tdref.expected_sarsa_targets(**given, next_policy=policy) == 2
     assert tdref.double_q_targets(**given, next_target_q=policy) == 0.25
+
+
+def test_one_row_of_more_actions_than_a_tuple_may_hold():
+    table = np.arange(1500.0)[None]
+    assert tdref.sarsa_targets([0.0], next_q=table, next_actions=[1234], gamma=1.0) == 1234
+
+
+def test_no_rows_of_fractions():
+    table = np.empty((0, 9), int)
+    assert tdref.q_learning_targets(table[:, 0], next_q=table, gamma=Fraction(1, 2)).size == 0
+
+
+@pytest.mark.parametrize(
+    ("count", "interpreted", "loop"), [(8, False, "_few"), (9, False, "_many"), (9, True, "_few")]
+)
+def test_scans_are_for_many_actions_in_compiled_code(count, interpreted, loop, monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", interpreted)
+    monkeypatch.setattr(getattr(next_states.GREEDY, loop), "run", run := Mock(return_value=1))
+    tdref.q_learning_targets(np.zeros(1), next_q=np.zeros((1, count)), gamma=1.0)
+    assert run.called

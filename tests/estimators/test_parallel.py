@@ -1,6 +1,8 @@
 """Sharing a loop between threads, with loops that record who ran them."""
 
 import os
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -124,19 +126,26 @@ def test_the_caller_works_alone_if_no_thread_can_start(monkeypatch):
     assert runs_alone()
 
 
-def test_a_second_caller_does_not_wait_for_the_team():
-    log = np.zeros((4, 3), np.intp)
-    with ThreadPoolExecutor() as pool:
-        holder = pool.submit(record.run, (log, np.arange(4), 4, 100 * PATIENCE), 3, 99)
-        while log[:, BEGAN].sum() < 3 and not holder.done():
-            time.sleep(0.001)
-        try:
-            assert runs_alone()
-            assert runs_alone()
-            assert not holder.done()
-        finally:
-            log[3, BEGAN] = 1
-    assert log[:, VISITS].tolist() == [1, 1, 1, 0]
+def test_a_caller_leaves_the_team_to_one_that_has_it():
+    lock = int(workers.team_of(3)[0, workers._FREE])
+    workers._python_api("PyThread_acquire_lock", lock, workers._WAIT)
+    assert runs_alone()
+    assert not workers._python_api("PyThread_acquire_lock", lock, workers._TRY) & 1
+    workers._python_api("PyThread_release_lock", lock)
+
+
+def test_a_call_leaves_no_share_posted():
+    run(3, company=3)
+    for lock in workers.team_of(3)[:, [workers._POSTED, workers._DONE]].ravel().tolist():
+        assert not workers._python_api("PyThread_acquire_lock", lock, workers._TRY) & 1
+
+
+def test_a_new_process_runs_shares_from_the_cache():
+    code = (
+        "import numpy, tdref; assert tdref.ewma(numpy.ones((9000, 9)), lam=0.0, time_axis=1).all()"
+    )
+    exec(code)
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_callers_that_race_for_the_team_each_get_their_own_work_done():
