@@ -130,3 +130,20 @@ def test_a_loop_keeps_its_original_with_the_compiler_switched_off(tmp_path, monk
 
 def test_closures_get_names_of_their_own():
     assert glue.named_after(file_of, lambda: 0).__qualname__ == "file_of_<lambda>"
+
+
+def test_an_inline_version_is_compiled_and_is_part_of_the_key():
+    def plain(number):
+        return 0
+
+    def loop():
+        return plain(3)
+
+    before = file_of(loop)
+
+    @glue.inline_version_of(plain, numba.intp, numba.types.Integer)
+    def doubled(context, builder, signature, arguments):
+        return builder.add(*arguments * 2)
+
+    assert numba.njit(loop)() == 6
+    assert file_of(loop) != before

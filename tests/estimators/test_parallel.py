@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -103,9 +104,9 @@ def test_a_modest_call_wakes_workers_only_soon_after_another(monkeypatch):
     assert threads_in(run(3, 39, company=3)) == 3
 
 
-def test_workers_are_no_python_threads():
+def test_workers_are_no_python_threads_and_keep_their_rows():
     before = threading.enumerate()
-    workers.team_of.__wrapped__(2)
+    assert weakref.ref(workers.team_of.__wrapped__(2))() is not None
     assert threading.enumerate() == before
 
 
@@ -140,12 +141,15 @@ def test_a_call_leaves_no_share_posted():
         assert not workers._python_api("PyThread_acquire_lock", lock, workers._TRY) & 1
 
 
-def test_a_new_process_runs_shares_from_the_cache():
+@pytest.mark.parametrize("disabled", "01")
+def test_a_new_process_runs_shares_from_the_cache_or_without_the_compiler(disabled):
     code = (
         "import numpy, tdref; assert tdref.ewma(numpy.ones((9000, 9)), lam=0.0, time_axis=1).all()"
     )
     exec(code)
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run(
+        [sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_DISABLE_JIT": disabled}
+    )
 
 
 def test_callers_that_race_for_the_team_each_get_their_own_work_done():

@@ -114,7 +114,7 @@ def _codes(code):
 
 def _limit(seconds):
     signal.setitimer(signal.ITIMER_PROF, seconds)
-    signal.alarm(45)  # A deadlock uses no processor time.
+    signal.alarm(seconds + 10)  # A deadlock uses no processor time.
 
 
 def _in_fork(job):
@@ -210,7 +210,7 @@ class Trials:
         callers = [name for name in names if (module, mutant.scope) in self.calls[name]]
         afresh |= not callers  # Its result may have been cached.
         names = names if afresh else callers
-        seconds = 2 if as_python else 5 if module in CORE else 30
+        seconds = 2 if as_python else 5 if module in (*CORE, *THREADED) else 30
         run, self.running[0], code = partial(self._run, names, as_python, seconds), 0, NEEDS_IMPORT
         if not afresh:
             code = _in_fork(partial(self._swapped_in, path, mutant, run))
