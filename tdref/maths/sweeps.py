@@ -56,11 +56,11 @@ class Sweep:
         outputs: Any = (np.empty(size, dtype) if output is None else output,)
         if self._results == 2:
             outputs += (np.empty(size, dtype),)
-        data, sequences = (rollout.numbers, rollout.flags, outputs), outer * inner
+        data = (rollout.numbers, rollout.flags, outputs)
         if dtype is EXACT:
-            self._in_pairs.whole.py_func(*data, (0,) * len(zeros), steps, inner, 0, sequences)
+            self._in_pairs.whole.py_func(*data, (0,) * len(zeros), steps, inner, 0, outer)
         elif size < VECTOR_SIZE:
-            self._in_pairs.whole(*data, zeros, steps, inner, 0, sequences)
+            self._in_pairs.whole(*data, zeros, steps, inner, 0, outer)
         elif inner >= WIDTH:
             uncached = size >= UNCACHED
             strips = max(inner // (STRIP if uncached else LONG_ROW), 1)
@@ -69,7 +69,7 @@ class Sweep:
         elif self._has_blocks:  # These two take about twice as long over an entry.
             self._along_time.run((*data, zeros * inner, steps), outer, 2 * size)
         else:
-            self._in_pairs.run((*data, zeros, steps, inner), sequences, 2 * size)
+            self._in_pairs.run((*data, zeros, steps, inner), outer, 2 * size)
         if self._results == 1:
             return rollout.restore(outputs[0])
         return tuple(map(rollout.restore, outputs))
@@ -97,8 +97,11 @@ def _in_pairs(visit: Visit, forward: bool) -> Callable[..., int]:
         first: int,
         stop: int,
     ) -> int:
-        """Two sequences at a time: each fills the wait for the other's previous row."""
-        for one in range(first, stop, 2):
+        """Two sequences at a time: each fills the wait for the other's previous row.
+
+        The range is one of the outer axis, since neighbouring columns share cache lines.
+        """
+        for one in range(first * inner, stop * inner, 2):
             two = one + 1
             start_one = one // inner * steps * inner + one % inner
             start_two = two // inner * steps * inner + two % inner
@@ -108,7 +111,7 @@ def _in_pairs(visit: Visit, forward: bool) -> Callable[..., int]:
                 last = t == steps - 1
                 i = offset(start_one + t * inner)
                 carry_one = visit(numbers, flags, outputs, i, last, carry_one)
-                if two < stop:
+                if two < stop * inner:
                     i = offset(start_two + t * inner)
                     carry_two = visit(numbers, flags, outputs, i, last, carry_two)
         return 0

@@ -17,7 +17,7 @@ from tests.benchmarks.peers import GAMMA, LAM, PEERS, N
 from tests.benchmarks.timing import median_seconds, table
 
 SHAPES = [(128, 8), (24, 4096), (1024, 64), (2048, 512), (4096, 4096), (10**6, 1)]
-OTHER_SHAPES = [(150, 24), (7000, 9), (48, 1300), (640, 200), (300, 5000), (30_000, 3)]
+OTHER_SHAPES = [(150, 24), (6000, 11), (48, 1300), (640, 200), (300, 5000), (30_000, 3)]
 LARGE = 50_000
 WAYS = ("NumPy, time-major", "NumPy, batch-major", "torch, time-major", "torch, batch-major")
 TARGETS = tuple(name for name in PEERS if name.endswith("targets"))

@@ -1,14 +1,15 @@
+import random
 import statistics
 import time
 
 
 def median_seconds(calls, pause=0.0, rounds=5, budget=0.02):
-    """The median time of each call, by name. Each has already been made once.
+    """Each call's median time in its best round, by name. Each has already been made once.
 
-    They take turns, so that a bad moment for the machine spoils one round and not one call.
+    They take turns in random order, so that a bad moment for the machine spoils only a round.
     """
-    medians = {name: [] for name in calls}
-    for name in list(calls) * rounds:
+    medians, shuffled = {name: [] for name in calls}, random.Random(0).sample
+    for name in (name for _ in range(rounds) for name in shuffled(list(calls), len(calls))):
         times, deadline = [], time.perf_counter() + budget
         while not times or time.perf_counter() < deadline:
             resume = time.perf_counter() + pause
@@ -17,7 +18,7 @@ def median_seconds(calls, pause=0.0, rounds=5, budget=0.02):
             calls[name]()
             times.append(time.perf_counter() - start)
         medians[name].append(statistics.median(times))
-    return {name: statistics.median(each) for name, each in medians.items()}
+    return {name: min(each) for name, each in medians.items()}
 
 
 def table(headings, rows, left=1):
