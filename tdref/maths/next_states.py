@@ -54,7 +54,8 @@ def taken_of_many(
 @step
 def _column(action: Any, actions: Any) -> int:
     """One that exists, whatever `action` is."""
-    return offset(int(action) if (action >= 0) & (action < len(actions)) else 0)
+    count = max(len(actions), 0)  # Known not to be negative, it takes one comparison.
+    return offset(int(action) if (action >= 0) & (action < count) else 0)
 
 
 @step

@@ -19,7 +19,7 @@ Rule = Callable[..., tuple[Any, Any]]
 
 MOST_UNROLLED, WORTH_COMPILING = 64, 2**15  # Actions, and entries of a table.
 CACHED_BYTES = 12 * 2**20  # Prefetching slows a loop over tables that the last cache holds.
-BLOCK, _AHEAD = 128, 1024  # Rows between prefetches, and the entries by which those lead.
+BLOCK, _AHEAD = 128, 1024  # Rows in a block, and the entries by which prefetching leads.
 
 
 class Valuation:
@@ -42,11 +42,10 @@ class Valuation:
         # A tuple's length is part of its type, so a loop that is compiled for it unrolls.
         unrolled = count <= MOST_UNROLLED and table.size >= WORTH_COMPILING
         actions = tuple(range(count)) if unrolled else np.empty(count, bool)
-        if count > CHUNK and not numba.config.DISABLE_JIT:
-            loop, block = self._many, min(BLOCK, 16 + 64 * BLOCK // count)  # Rows stay in cache.
-        else:
-            cached = table.nbytes * len(rollout.tables) <= CACHED_BYTES
-            loop, block = self._few, size + 1 if cached else BLOCK
+        scanned = count > CHUNK and not numba.config.DISABLE_JIT
+        uncached = table.nbytes * len(rollout.tables) > CACHED_BYTES
+        loop = self._many if scanned else self._few
+        block = BLOCK if scanned or uncached else size + 1
         return values, loop.run((actions, *arguments, block), size, table.size // 2)
 
 

@@ -98,6 +98,8 @@ def test_no_rows_of_fractions():
 )
 def test_scans_are_for_many_actions_in_compiled_code(count, interpreted, loop, monkeypatch):
     monkeypatch.setattr(numba.config, "DISABLE_JIT", interpreted)
-    monkeypatch.setattr(getattr(next_states.GREEDY, loop), "run", run := Mock(return_value=1))
-    tdref.q_learning_targets(np.zeros(1), next_q=np.zeros((1, count)), gamma=1.0)
-    assert run.called
+    monkeypatch.setattr(valuations, "CACHED_BYTES", 10**6)
+    monkeypatch.setattr(getattr(next_states.GREEDY, loop), "run", run := Mock(return_value=5))
+    tdref.q_learning_targets(np.zeros(5), next_q=np.zeros((5, count)), gamma=1.0)
+    # A scan keeps its block on the stack, so that must not grow with the table.
+    assert (run.call_args.args[0][-1] == valuations.BLOCK) == (loop == "_many")
