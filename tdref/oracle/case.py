@@ -212,7 +212,8 @@ def one_hot_network(values: Any) -> Any:
     """A linear network whose output for the one-hot state s is `values[s]`."""
     from tdref.oracle.network import OneHotNetwork, torch
 
-    return OneHotNetwork(torch.as_tensor(values))
+    # `as_tensor` would move a tensor to torch's default device.
+    return OneHotNetwork(values if isinstance(values, torch.Tensor) else torch.as_tensor(values))
 
 
 def _one_hot_states(case: Case, first: int) -> np.ndarray:
