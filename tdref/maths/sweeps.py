@@ -61,7 +61,7 @@ class Sweep:
             self._in_pairs.whole.py_func(*data, (0,) * len(zeros), steps, inner, 0, outer)
         elif size < VECTOR_SIZE:
             self._in_pairs.whole(*data, zeros, steps, inner, 0, outer)
-        elif inner >= WIDTH:
+        elif inner >= WIDTH and len(zeros) <= 2:  # It has room for two carries.
             uncached = size >= UNCACHED
             strips = max(inner // (STRIP if uncached else LONG_ROW), 1)
             extents = (steps, inner, strips, CARRIED // len(zeros), uncached)

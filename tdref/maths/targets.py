@@ -38,7 +38,7 @@ def sarsa_targets(
         truncated: True where a time limit struck: a bootstrap, and the sum stops.
         time_axis: The axis of time.
     """
-    rollout = _rollout(rewards, gamma, terminated, truncated, next_q=next_q)
+    rollout = _rollout(rewards, gamma, n, terminated, truncated, next_q=next_q)
     actions = arrays.to_numpy("next_actions", next_actions)
     arrays.same_shape("next_actions", actions.shape, "rewards", rollout.shape)
     if actions.dtype.kind not in "iu" or not actions.dtype.isnative:
@@ -70,7 +70,7 @@ def q_learning_targets(
     Args:
         legal: True for the actions allowed in the next state, in the shape of `next_q`.
     """
-    rollout = _rollout(rewards, gamma, terminated, truncated, next_q=next_q)
+    rollout = _rollout(rewards, gamma, n, terminated, truncated, next_q=next_q)
     return _targets(rollout, _greedy(rollout, n, legal), n, time_axis)
 
 
@@ -94,7 +94,7 @@ def expected_sarsa_targets(
             The value of an action of probability 0 is not read.
     """
     rollout = _rollout(
-        rewards, gamma, terminated, truncated, next_q=next_q, next_policy=next_policy
+        rewards, gamma, n, terminated, truncated, next_q=next_q, next_policy=next_policy
     )
     policy = rollout.tables[1]
     has_symbols = rollout.dtype is EXACT and any(map(arrays.is_symbolic, policy.flat))
@@ -124,14 +124,15 @@ def double_q_targets(
     Of tied actions the first is picked. The other arguments are those of `q_learning_targets`.
     """
     rollout = _rollout(
-        rewards, gamma, terminated, truncated, next_q=next_q, next_target_q=next_target_q
+        rewards, gamma, n, terminated, truncated, next_q=next_q, next_target_q=next_target_q
     )
     return _targets(rollout, _greedy(rollout, n, legal), n, time_axis)
 
 
 def _rollout(
-    rewards: Array, gamma: Any, terminated: Array, truncated: Array, **tables: Array
+    rewards: Array, gamma: Any, n: int, terminated: Array, truncated: Array, **tables: Array
 ) -> Rollout:
+    arrays.positive_integer("n", n)
     flags = {"terminated": terminated, "truncated": truncated}
     rollout = Rollout({"rewards": rewards}, {"gamma": gamma}, flags, tables=tables)
     shapes = [(*rollout.shape, table.shape[1]) for table in rollout.tables]
@@ -148,7 +149,7 @@ def _targets(rollout: Rollout, next_values: np.ndarray, n: int, time_axis: int |
         return rollout.restore(next_values)
     rewards, gamma = rollout.numbers
     rollout.numbers = (rewards, next_values, gamma)
-    return RETURNS.run(rollout, arrays.positive_integer("n", n), time_axis, output=next_values)
+    return RETURNS.run(rollout, int(n), time_axis, output=next_values)
 
 
 def _greedy(rollout: Rollout, n: int, legal: Array | None) -> np.ndarray:

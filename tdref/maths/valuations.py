@@ -6,7 +6,6 @@ from typing import Any
 import numba
 import numpy as np
 
-from tdref.maths.arrays import positive_integer
 from tdref.maths.cells import flag_at, number_at, offset
 from tdref.maths.compiled import named_after, step
 from tdref.maths.memory import prefetch, scratch
@@ -32,7 +31,7 @@ class Valuation:
         """Each next state's value, or its target if `n` is 1, and the first row that has none."""
         size, terminated, (table, *others) = rollout.size, rollout.flags[0], rollout.tables
         values, count = np.empty(size, rollout.dtype), table.shape[1]
-        rewards, gamma = rollout.numbers if positive_integer("n", n) == 1 else (None, None)
+        rewards, gamma = rollout.numbers if n == 1 else (None, None)
         tables = (table.ravel(), others[0].ravel() if others else None)
         arguments = (values, rewards, gamma, terminated, *tables, option)
         if rollout.dtype is EXACT:

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import tdref
 from tdref.maths import returns, rows, sweeps, windows
+from tdref.maths.compiled import step
 from tdref.maths.rollout import Rollout
 
 CRITIC = ("rewards", "values", "next_values", "terminated", "truncated")
@@ -170,3 +171,15 @@ def test_short_rows_are_split_only_in_a_long_rollout(shape, strips, monkeypatch)
     monkeypatch.setattr(returns._ERROR_SUMS._across_batch, "run", run := Mock())
     tdref.gae_from_td_errors(np.empty(shape), gamma=1.0, lam=1.0, time_axis=0)
     assert run.call_args.args[1] == strips
+
+
+@pytest.mark.parametrize("carries", [2, 3])
+def test_a_sweep_may_carry_any_number_of_numbers(carries, small_limits):
+    @step
+    def delayed(row, terminated, truncated, carry):
+        return carry[-1:], row + carry[:-1]
+
+    samples = np.arange(80.0).reshape(5, 16)
+    rollout = Rollout({"samples": samples}, {}, {"one": None, "other": None})
+    result = sweeps.Sweep(delayed, carries=carries, forward=True).run(rollout, 1, 5, 16)
+    assert_allclose(result, np.r_[np.zeros((carries, 16)), samples[:-carries]], rtol=0)

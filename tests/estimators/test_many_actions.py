@@ -103,3 +103,14 @@ def test_scans_are_for_many_actions_in_compiled_code(count, interpreted, loop, m
     tdref.q_learning_targets(np.zeros(5), next_q=np.zeros((5, count)), gamma=1.0)
     # A scan keeps its block on the stack, so that must not grow with the table.
     assert (run.call_args.args[0][-1] == valuations.BLOCK) == (loop == "_many")
+
+
+@pytest.mark.parametrize(("n", "error"), [(1.0, TypeError), (0, ValueError)])
+def test_a_bad_n_is_named(n, error):
+    with pytest.raises(error, match=r"^n is"):
+        tdref.q_learning_targets(np.zeros(2), next_q=np.zeros((2, 3)), gamma=1.0, n=n)
+
+
+def test_n_may_be_a_narrow_integer():
+    given = {"rewards": np.ones(300), "next_q": np.zeros((300, 1)), "gamma": 1.0}
+    assert tdref.q_learning_targets(**given, n=np.uint8(2)).tolist() == [2] * 299 + [1]
