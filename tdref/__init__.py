@@ -45,12 +45,12 @@ if TYPE_CHECKING:
     )
     from tdref.maths.tokens import token_gae, token_returns, token_rewards
     from tdref.maths.transitions import Transition
-    from tdref.oracle.calls.checker import check
-    from tdref.oracle.calls.source import source
+    from tdref.oracle.audit.auditor import Audit, audit
     from tdref.oracle.case import Case
+    from tdref.oracle.check.checker import check
+    from tdref.oracle.check.source import source
+    from tdref.oracle.diagnose.report import CoverageWarning, Inconclusive, Mismatch, Report
     from tdref.oracle.form import Form
-    from tdref.oracle.report import CoverageWarning, Inconclusive, Mismatch, Report
-    from tdref.oracle.saved.auditor import Audit, audit
     from tdref.oracle.scripts.report import Watch
     from tdref.oracle.scripts.watcher import watch
     from tdref.oracle.views import one_hot_network
@@ -99,11 +99,11 @@ _MODULES = {
     "maths.transitions": ("Transition",),
     "oracle.case": ("Case",),
     "oracle.form": ("Form",),
-    "oracle.calls.checker": ("check",),
-    "oracle.calls.source": ("source",),
-    "oracle.report": ("CoverageWarning", "Inconclusive", "Mismatch", "Report"),
+    "oracle.check.checker": ("check",),
+    "oracle.check.source": ("source",),
+    "oracle.diagnose.report": ("CoverageWarning", "Inconclusive", "Mismatch", "Report"),
     "oracle.views": ("one_hot_network",),
-    "oracle.saved.auditor": ("Audit", "audit"),
+    "oracle.audit.auditor": ("Audit", "audit"),
     "oracle.scripts.report": ("Watch",),
     "oracle.scripts.watcher": ("watch",),
     "training.train": ("train",),

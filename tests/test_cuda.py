@@ -10,8 +10,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import tdref
-from tdref.oracle.calls.drawing import cases
-from tdref.oracle.calls.schedule import Scope
+from tdref.oracle.check.drawing import cases
+from tdref.oracle.check.schedule import Scope
 from tdref.oracle.references import REFERENCES
 from tests.oracle.subjects import amax_loss, edited, failure
 

@@ -56,9 +56,9 @@ def test_no_modules_import_each_other():
     assert circle(GRAPH) is None
 
 
-@pytest.mark.parametrize("room", ["calls", "saved", "scripts"])
+@pytest.mark.parametrize("room", ["check", "audit", "scripts"])
 def test_the_shared_part_of_the_oracle_imports_no_room(room):
-    rooms = ("tdref.oracle.calls", "tdref.oracle.saved", "tdref.oracle.scripts")
+    rooms = ("tdref.oracle.check", "tdref.oracle.audit", "tdref.oracle.scripts")
     shared = [m for m in GRAPH if m.startswith("tdref.oracle.") and not m.startswith(rooms)]
     prefix = f"tdref.oracle.{room}"
     assert [(m, used) for m in shared for used in GRAPH[m] if used.startswith(prefix)] == []
@@ -67,8 +67,8 @@ def test_the_shared_part_of_the_oracle_imports_no_room(room):
 @pytest.mark.parametrize(
     "source",
     [
-        "def late():\n    from tdref.oracle import search",
-        "if TYPE_CHECKING:\n    from tdref.oracle.search import Found",
+        "def late():\n    from tdref.oracle.diagnose import search",
+        "if TYPE_CHECKING:\n    from tdref.oracle.diagnose.search import Found",
         "def late():\n    return tdref.check",
     ],
 )

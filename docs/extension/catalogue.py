@@ -9,8 +9,8 @@ from typing import Any
 
 from docs.extension.page import Page, fenced, function_names, plain, warn
 from docs.extension.wrong_code import CodeLine, code_of, examples, mismatch_of
+from tdref.oracle.diagnose.report import told_apart
 from tdref.oracle.references import FAULTS, REFERENCES
-from tdref.oracle.report import told_apart
 
 _LONG, _CONTEXT = 24, 2  # Lines.
 _FOLD = '<details class="smallest" data-search-exclude><summary>{}</summary>'

@@ -4,8 +4,8 @@ import argparse
 import json
 
 from tdref.cli import STATUS
-from tdref.oracle.saved.auditor import examine
-from tdref.oracle.saved.loading import SETTINGS
+from tdref.oracle.audit.auditor import examine
+from tdref.oracle.audit.loading import SETTINGS
 
 
 def renamings(text: str) -> list[tuple[str, str]]:

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from tdref.cli import STATUS
-from tdref.oracle.calls import files
-from tdref.oracle.calls.checker import check
-from tdref.oracle.calls.sequences import MASKS
-from tdref.oracle.calls.source import source
+from tdref.oracle.check import files
+from tdref.oracle.check.checker import check
+from tdref.oracle.check.sequences import MASKS
+from tdref.oracle.check.source import source
+from tdref.oracle.diagnose.report import CoverageWarning, Inconclusive, Mismatch
 from tdref.oracle.form import EPSILON, LAYOUTS, LIBRARIES
 from tdref.oracle.references import REFERENCES
-from tdref.oracle.report import CoverageWarning, Inconclusive, Mismatch
 
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
 _LACKING = "the object given to --with has no"

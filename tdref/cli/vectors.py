@@ -6,7 +6,7 @@ import json
 from tdref.cli import RIGHT
 from tdref.cli.check import add_reference_arguments
 from tdref.files import replacing
-from tdref.oracle.calls.vectors import vectors
+from tdref.oracle.check.vectors import vectors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,6 @@
 """How code inside a subject tells the oracle of what no number would show."""
 
-from tdref.oracle.theory import Fault, by_name
+from tdref.oracle.diagnose.hypotheses import Fault, by_name
 
 # No formula has these, so they have no forms.
 FAULTS = by_name(

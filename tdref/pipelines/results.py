@@ -8,10 +8,10 @@ import numpy as np
 from tdref.arrays import Array, as_flags, same_shape
 from tdref.maths.returns import n_step_returns
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.tolerance import magnitude
 from tdref.oracle.families.targets import state_values, successor_values
 from tdref.oracle.form import EPSILON, read_output
 from tdref.oracle.signals import FaultSeen, Misuse
-from tdref.oracle.tolerance import magnitude
 
 _CHANCE_OF_A_MISS = 1e-9
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tdref
-from tdref.oracle.calls.vectors import vectors
+from tdref.oracle.check.vectors import vectors
 from tests.acceptance.subjects import subject, verdict
 
 ONE = {"scores": [1, 0, 0, 0], "groups": [0] * 4}

@@ -16,7 +16,7 @@ import torch
 
 import tdref
 from tdref.cli import main
-from tdref.oracle.saved import formats
+from tdref.oracle.audit import formats
 from tests.audit.runs import GAMMA, LAM, SCALARS, advantages, collect, outcome, saved
 from tests.benchmarks import audit as benchmark
 

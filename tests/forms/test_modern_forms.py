@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import tdref
-from tdref.oracle.calls.drawing import cases
-from tdref.oracle.calls.schedule import Scope
+from tdref.oracle.check.drawing import cases
+from tdref.oracle.check.schedule import Scope
 from tdref.oracle.references import describe
 
 check = partial(tdref.check, max_steps=16)

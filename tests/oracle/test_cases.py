@@ -9,7 +9,7 @@ import pytest
 
 import tdref
 from tdref.arguments import ARGUMENTS, GRID, INDEX, PROBABILITY, ROWS, SIZE, Argument
-from tdref.oracle.calls import checker
+from tdref.oracle.check import checker
 from tdref.oracle.families.base import Reference
 from tests.oracle.subjects import amax_loss, edited, failure, plain_gae
 

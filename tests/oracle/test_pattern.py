@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tdref.oracle.pattern import shared_by_wrong_rows
+from tdref.oracle.diagnose.pattern import shared_by_wrong_rows
 
 T, COLUMN = np.indices((40, 4))
 TERMINATED, TRUNCATED = (T + COLUMN) % 17 == 5, (T + COLUMN) % 17 == 12

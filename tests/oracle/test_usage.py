@@ -10,8 +10,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tdref
-from tdref.oracle.calls.drawing import cases
-from tdref.oracle.calls.schedule import Scope
+from tdref.oracle.check.drawing import cases
+from tdref.oracle.check.schedule import Scope
 from tdref.oracle.references import REFERENCES
 from tests.oracle.subjects import amax_loss, compute_advantage, edited, failure, plain_gae, ppo_gae
 

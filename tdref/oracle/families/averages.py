@@ -4,9 +4,9 @@ import numpy as np
 
 import tdref
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
 from tdref.oracle.families.base import Outputs, Reference, horizon
 from tdref.oracle.plan import Plan
-from tdref.oracle.theory import Fault, by_name, forms
 
 
 def _averages(plan: Plan) -> np.ndarray:

@@ -11,9 +11,9 @@ import numpy as np
 import tdref
 from tdref.arguments import ARGUMENTS, OBJECT, OPTIONS
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import UNSCALED, Fault, Hypothesis, Scale
 from tdref.oracle.form import LAYOUTS, Form, read_output
 from tdref.oracle.plan import Change, Plan
-from tdref.oracle.theory import UNSCALED, Fault, Scale, Theory
 
 Outputs = dict[str, np.ndarray]
 _PINNED_BY = {"steps": "steps", "atoms": "atoms", "groups": "group_size"}  # Arrays, in `fixed`.
@@ -114,7 +114,12 @@ class Reference:
         return None
 
     def nearest(
-        self, theory: Theory, case: Case, got: np.ndarray, epsilon: float, stated: Collection[str]
+        self,
+        hypothesis: Hypothesis,
+        case: Case,
+        got: np.ndarray,
+        epsilon: float,
+        stated: Collection[str],
     ) -> tuple[np.ndarray, float] | None:
         """The right result nearest to `got` and its allowance, where several are right.
 

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
 from tdref.oracle.families import sums
 from tdref.oracle.families.targets import Targets, edited
 from tdref.oracle.families.windows import OF_WINDOWS, window
 from tdref.oracle.plan import Plan
-from tdref.oracle.theory import Fault, by_name, forms
 
 _LEAST = "bootstrap from the minimum over all the target critics"
 _SOFT = "bootstrap from `min(critics) - temperature * log_prob`, and discount and mask all of it"

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tdref.oracle.case import SUCCESSORS, Case
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import ends, sums, targets, windows
 from tdref.oracle.families.base import Outputs, with_shape
 from tdref.oracle.form import EPSILON, read_output
 from tdref.oracle.plan import Change, Plan
-from tdref.oracle.theory import Fault, by_name, forms, replacing
 
 # An array whose mean picks the action, and the array that is then read.
 _CHOICES = (("online_probs", "probs"), ("probs", "probs"), ("action_quantiles",) * 2)

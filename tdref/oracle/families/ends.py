@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tdref.oracle.diagnose.hypotheses import Fault, forms
 from tdref.oracle.plan import Plan, next_rows
-from tdref.oracle.theory import Fault, forms
 
 ENDS = ("time limit", "terminated", "ended")
 TIME_LIMITS = ("time limit", "truncated")  # The second also where `terminated` should have won.

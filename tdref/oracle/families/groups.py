@@ -10,10 +10,10 @@ import numpy as np
 
 import tdref
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import Fault, Hypothesis, by_name, forms, replacing
 from tdref.oracle.families.base import Outputs, Reference
 from tdref.oracle.form import LAYOUTS
 from tdref.oracle.plan import Plan
-from tdref.oracle.theory import Fault, Theory, by_name, forms, replacing
 
 _LARGEST_EPS = 1e-4
 # What float32 makes of equal scores below ½ when ε is 1e-6. At 1e-9 it makes up to 1.
@@ -96,9 +96,14 @@ class Grouped(Reference):
         return {self.outputs[0]: self._result(plan, ddof, 0, eps)}
 
     def nearest(
-        self, theory: Theory, case: Case, got: np.ndarray, epsilon: float, stated: Collection[str]
+        self,
+        hypothesis: Hypothesis,
+        case: Case,
+        got: np.ndarray,
+        epsilon: float,
+        stated: Collection[str],
     ) -> tuple[np.ndarray, float] | None:
-        plan, counted = theory.applied_to(self.plan(case)), self.compared(case)
+        plan, counted = hypothesis.applied_to(self.plan(case)), self.compared(case)
         ddofs = [case.scalars.get("ddof", 1)] if "ddof" in stated else (1, 0)
         fits = {ddof: self._fits(plan, got, epsilon, ddof) for ddof in ddofs}
         ddof = max(fits, key=lambda ddof: fits[ddof][... if counted is None else counted].sum())

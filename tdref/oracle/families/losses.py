@@ -12,12 +12,12 @@ from tdref.arrays import is_tensor
 from tdref.maths.control_steps import m_step_target
 from tdref.maths.steps import error
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import UNSCALED, Fault, Scale, by_name, forms, replacing
 from tdref.oracle.families import ends, targets, windows
 from tdref.oracle.families.base import Outputs, Reference
 from tdref.oracle.form import Form, one_of, read_output
 from tdref.oracle.jax_network import Gradients
 from tdref.oracle.plan import Plan
-from tdref.oracle.theory import UNSCALED, Fault, Scale, by_name, forms, replacing
 
 # A gradient has shape [rows, 4, actions]. These are the four values on its middle axis.
 _ENTRIES = ("Q(s{t}, {a})", "Q(s′{t}, {a})", "Q⁻(s{t}, {a})", "Q⁻(s′{t}, {a})")

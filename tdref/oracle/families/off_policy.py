@@ -4,10 +4,10 @@ import numpy as np
 
 import tdref
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import ends, sums
 from tdref.oracle.families.base import Outputs, Reference
 from tdref.oracle.plan import Change, Plan, next_rows
-from tdref.oracle.theory import Fault, by_name, forms, replacing
 
 
 def _hop_from_the_sum(plan: Plan, returns: np.ndarray) -> np.ndarray:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tdref.maths.control_steps import quantile_weight
-from tdref.oracle import tolerance
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose import tolerance
+from tdref.oracle.diagnose.hypotheses import UNSCALED, Fault, Scale, by_name, replacing
 from tdref.oracle.families.base import Outputs
 from tdref.oracle.families.losses import Loss, backward, ratio
 from tdref.oracle.form import read_output
 from tdref.oracle.plan import Plan
-from tdref.oracle.theory import UNSCALED, Fault, Scale, by_name, replacing
 
 # Each is constant in a run, so a right loss may differ by any of them.
 _FACTORS: dict[str, Callable[[Case], float]] = {

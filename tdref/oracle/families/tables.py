@@ -9,11 +9,11 @@ import numpy as np
 from tdref.maths import control_steps, steps
 from tdref.maths.tabular import epsilon_greedy
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import ends, targets, windows
 from tdref.oracle.families.base import Outputs, Reference, with_shape
 from tdref.oracle.form import read_output
 from tdref.oracle.plan import Plan
-from tdref.oracle.theory import Fault, by_name, forms, replacing
 
 MOST_AMPLIFICATION = 8
 

@@ -6,11 +6,11 @@ import numpy as np
 
 import tdref
 from tdref.oracle.case import SUCCESSORS, Case
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
 from tdref.oracle.families import sums
 from tdref.oracle.families.base import Outputs
 from tdref.oracle.families.windows import OF_WINDOWS, Windows, window
 from tdref.oracle.plan import Plan, next_rows
-from tdref.oracle.theory import Fault, by_name, forms
 
 # What each reference values a state by. A case belongs to the first whose inputs it has.
 _INPUTS = {

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, replacing
 from tdref.oracle.families.base import Outputs, Reference
 from tdref.oracle.form import Form
 from tdref.oracle.plan import Plan
-from tdref.oracle.theory import Fault, by_name, replacing
 
 
 def penalty(plan: Plan) -> np.ndarray:

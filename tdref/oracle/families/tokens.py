@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
 from tdref.oracle.families import ends, sums
 from tdref.oracle.families.base import Outputs
 from tdref.oracle.plan import Change, Plan, next_rows
-from tdref.oracle.theory import Fault, by_name, forms
 
 _CARRY_ON = "at a masked token, carry the next value and the running sum on unchanged"
 

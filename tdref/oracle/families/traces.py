@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from tdref.maths import control_steps
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import ends, sums, tables
 from tdref.oracle.families.base import Outputs
 from tdref.oracle.plan import Change, Plan
-from tdref.oracle.theory import Fault, by_name, forms, replacing
 
 
 def _mark(traces: np.ndarray, entry: Any, kind: str, alpha: float) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 
 import tdref
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
 from tdref.oracle.families import ends, sums
 from tdref.oracle.families.base import Outputs
 from tdref.oracle.plan import Plan
-from tdref.oracle.theory import Fault, by_name, forms
 
 _POWER = "discount it by γ to the power of the number of rewards in the window"
 

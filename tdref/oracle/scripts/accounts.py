@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tdref.oracle import search
+from tdref.oracle.diagnose import search
+from tdref.oracle.diagnose.hypotheses import Hypothesis, by_name, forms
 from tdref.oracle.families import ends
 from tdref.oracle.plan import Plan
 from tdref.oracle.references import FAULTS, REFERENCES
 from tdref.oracle.scripts.comparison import RIGHT, Lookup, Scaled, Trained
 from tdref.oracle.scripts.laws import Law
 from tdref.oracle.scripts.variables import Variables
-from tdref.oracle.theory import Theory, by_name, forms
 
-_FEW, _SAMPLE = 3, 60  # A theory meets this many right and wrong rows before it meets them all.
+_FEW, _SAMPLE = 3, 60  # A hypothesis meets this many right and wrong rows before it meets them all.
 _FEWEST_MENDED = 3
 MOSTLY, LIKELY = 0.9, 16  # A share of wrong rows, and how many laws get a second look.
 # Some form of a shifted flag mimics most faults of a one-step target. Where each update follows a
@@ -69,8 +69,8 @@ class Account:
         return bool(self.found) and self.found.whole
 
     @property
-    def theory(self) -> Theory:
-        return self.found.theories[0] if self.found else RIGHT
+    def hypothesis(self) -> Hypothesis:
+        return self.found.hypotheses[0] if self.found else RIGHT
 
 
 def account_for(
@@ -80,7 +80,7 @@ def account_for(
     variables: Variables,
     *,
     most: int = 2,
-    known: Theory = RIGHT,
+    known: Hypothesis = RIGHT,
 ) -> Account | None:
     """`known` is tried first. A law in the script's own numbers beats one with fitted ones."""
     some = rows[:: len(rows) // (2 * _SAMPLE) + 1]
@@ -95,9 +95,9 @@ def account_for(
         kinds = (np.sort(distinct[wrong[distinct] == kind]) for kind in (True, False))
         return compare(law, rows[np.concatenate([k[:: len(k) // size + 1] for k in kinds])])
 
-    def match(law: Law, theory: Theory) -> Theory | None:
+    def match(law: Law, hypothesis: Hypothesis) -> Hypothesis | None:
         stages = (partial(sample, law, _FEW), partial(sample, law), partial(whole, law))
-        return None if any(stage().wrong(theory).any() for stage in stages) else theory
+        return None if any(stage().wrong(hypothesis).any() for stage in stages) else hypothesis
 
     def faults(law: Law) -> Any:
         # A number with no name may be γλ as well as λ.
@@ -110,9 +110,9 @@ def account_for(
     confirmed = [law for law in ranked if not law.unconfirmed(variables)]
     for tier in (confirmed, [law for law in ranked if law not in confirmed]):
         counting = [replace(law, counts_steps=True) for law in tier[:2]]
-        for law, theory in ((r, t) for r in tier if share[r] == 0 for t in (RIGHT, known)):
-            if not whole(law).wrong(theory).any():
-                return Account(law, search.Found([theory]), whole(law))
+        for law, hypothesis in ((r, t) for r in tier if share[r] == 0 for t in (RIGHT, known)):
+            if not whole(law).wrong(hypothesis).any():
+                return Account(law, search.Found([hypothesis]), whole(law))
         for size, candidates in ((1, tier[:8]), (0, counting), (1, counting), (2, tier[:1])):
             for law in candidates if size <= most else ():
                 if size:
@@ -120,13 +120,13 @@ def account_for(
                 else:
                     found = search.Found([RIGHT] if match(law, RIGHT) else [])
                 if found:
-                    plainer = [t for t in found.theories if _MIMICS.isdisjoint(t.names)]
-                    return Account(law, search.Found(plainer or found.theories), whole(law))
+                    plainer = [t for t in found.hypotheses if _MIMICS.isdisjoint(t.names)]
+                    return Account(law, search.Found(plainer or found.hypotheses), whole(law))
     if not ranked:
         return None
 
     if share[ranked[0]] > MOSTLY:  # Then chance has ranked them, unless such a fault mends one.
-        shifts = [*search.theories([_OF_SCRIPTS["reward-off-by-one"]])]
+        shifts = [*search.hypotheses([_OF_SCRIPTS["reward-off-by-one"]])]
         ranked = sorted(
             ranked[:LIKELY],
             key=lambda law: min(compare(law, some).wrong(t).mean() for t in (RIGHT, *shifts)),
@@ -134,12 +134,12 @@ def account_for(
     nearest = sample(ranked[0])
     if not isinstance(nearest, Lookup):  # A fitted scale spreads one row's error over the rest.
         return Account(ranked[0], search.Found(), whole(ranked[0]))
-    # An error fades along a sum. Where it nears the tolerance, a false theory mends rows too.
+    # An error fades along a sum. Where it nears the tolerance, a false hypothesis mends rows too.
     wrong, far_off = nearest.wrong(RIGHT), nearest.far_off(RIGHT)
     fewest = _FEWEST_MENDED + 4 * nearest.luck(RIGHT) * wrong.sum()
 
-    def mends(theory: Theory) -> set[int]:
-        left = nearest.wrong(theory)
+    def mends(hypothesis: Hypothesis) -> set[int]:
+        left = nearest.wrong(hypothesis)
         mended = {*np.flatnonzero(wrong & far_off & ~left).tolist()}
         return mended if len(mended) >= fewest and not (left & ~wrong).any() else set()
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tdref.oracle.report import number
+from tdref.oracle.diagnose.report import number
 from tdref.oracle.scripts import laws
 from tdref.oracle.scripts.accounts import Account, account_for
 from tdref.oracle.scripts.comparison import RIGHT, Scaled, Trained, unscaled
@@ -113,7 +113,7 @@ def _judge_weights(ledger: Ledger, critic: Account | None) -> None:
 def _judge_own_estimate(ledger: Ledger, rows: Trained, critic: Account | None) -> None:
     """The actor's weights do not come from the critic's targets."""
     steps, variables, lessons = ledger.steps, ledger.variables, ledger.weights
-    own, known = laws.without_critic(variables), critic.theory if critic else RIGHT
+    own, known = laws.without_critic(variables), critic.hypothesis if critic else RIGHT
     if critic and critic.law.bootstrap.heads:
         lams = [*variables.allowed("lam"), 0.0, 1.0]
         lams += [lam / critic.law.gamma for lam in lams if 0 < lam < critic.law.gamma]

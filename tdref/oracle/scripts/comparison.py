@@ -7,14 +7,14 @@ import numpy as np
 
 from tdref.arguments import ARGUMENTS
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.references import REFERENCES
 from tdref.oracle.scripts.bootstraps import direction
 from tdref.oracle.scripts.history import Steps
 from tdref.oracle.scripts.laws import Law
 from tdref.oracle.scripts.networks import Head
-from tdref.oracle.theory import Theory
 
-RIGHT = Theory()
+RIGHT = Hypothesis()
 _FAR = 100  # Tolerances. A target that is this far off is plainly another one.
 _OWN = {each.successor: name for name, each in ARGUMENTS.items() if each.successor}
 
@@ -94,15 +94,15 @@ class Expectation:
             outputs = critic.by_action(critic.at(steps.keys[steps.states[t]]), steps.task.choices)
             self._outputs = outputs[np.arange(len(t)), steps.chosen[t] % steps.task.choices]
 
-    def __call__(self, theory: Theory, output: str = "returns") -> np.ndarray:
+    def __call__(self, hypothesis: Hypothesis, output: str = "returns") -> np.ndarray:
         """[guess, step]"""
-        if self._latest[0] == (theory, output):
+        if self._latest[0] == (hypothesis, output):
             return self._latest[1]
         found = []
         for plan in self._plans:
-            each = self.family.evaluate(theory.applied_to(plan))[output][self._cells]
+            each = self.family.evaluate(hypothesis.applied_to(plan))[output][self._cells]
             found.append(direction(self._gradient(each, self._outputs)) if self._gradient else each)
-        self._latest = (theory, output), np.nan_to_num(found, nan=1e9)
+        self._latest = (hypothesis, output), np.nan_to_num(found, nan=1e9)
         return self._latest[1]
 
 
@@ -144,17 +144,17 @@ class Lookup:
         found = np.searchsorted(groups, asked).clip(max=len(groups) - 1)
         self._asked = np.where(groups[found] == asked, found, -1)
 
-    def nearest(self, theory: Theory, nudge: float = 0) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, hypothesis: Hypothesis, nudge: float = 0) -> tuple[np.ndarray, np.ndarray]:
         """Each row's step with the nearest target, and that target. -1 and ∞ if it has no step."""
-        cells, targets = self._cells(theory, nudge)
+        cells, targets = self._cells(hypothesis, nudge)
         return np.where(np.isfinite(targets), self._t[cells % len(self._t)], -1), targets
 
-    def at(self, theory: Theory, matched_by: Theory) -> np.ndarray:
-        """What one theory makes of the steps that another finds for the rows."""
-        return self._expect(theory).ravel()[self._cells(matched_by, 0)[0]]
+    def at(self, hypothesis: Hypothesis, matched_by: Hypothesis) -> np.ndarray:
+        """What one hypothesis makes of the steps that another finds for the rows."""
+        return self._expect(hypothesis).ravel()[self._cells(matched_by, 0)[0]]
 
-    def _cells(self, theory: Theory, nudge: float) -> tuple[np.ndarray, np.ndarray]:
-        expected, got = self._expect(theory).ravel(), self.rows.numbers + nudge
+    def _cells(self, hypothesis: Hypothesis, nudge: float) -> tuple[np.ndarray, np.ndarray]:
+        expected, got = self._expect(hypothesis).ravel(), self.rows.numbers + nudge
         cells = np.arange(len(expected)) % len(self._t)
         places = 4 * self._group[cells] + np.arctan(expected)  # Sorted by group, then by target.
         order = places.argsort()
@@ -165,16 +165,16 @@ class Lookup:
         best = abs(targets - got).argmin(0), np.arange(len(got))
         return near[best], targets[best]
 
-    def wrong(self, theory: Theory, nudge: float = 0) -> np.ndarray:
-        errors = abs(self.nearest(theory, nudge)[1] - self.rows.numbers - nudge)
+    def wrong(self, hypothesis: Hypothesis, nudge: float = 0) -> np.ndarray:
+        errors = abs(self.nearest(hypothesis, nudge)[1] - self.rows.numbers - nudge)
         return errors > self.tolerance + 4e-7 * abs(self.rows.numbers)
 
-    def far_off(self, theory: Theory) -> np.ndarray:
-        return abs(self.nearest(theory)[1] - self.rows.numbers) > _FAR * self.tolerance
+    def far_off(self, hypothesis: Hypothesis) -> np.ndarray:
+        return abs(self.nearest(hypothesis)[1] - self.rows.numbers) > _FAR * self.tolerance
 
-    def luck(self, theory: Theory) -> float:
+    def luck(self, hypothesis: Hypothesis) -> float:
         """The share of rows that would match even with a wrong target."""
-        return 1 - float(self.wrong(theory, nudge=_FAR * self.tolerance).mean())
+        return 1 - float(self.wrong(hypothesis, nudge=_FAR * self.tolerance).mean())
 
 
 class Scaled:
@@ -185,16 +185,16 @@ class Scaled:
         self._expect = Expectation(steps, law, rows.steps, np.maximum(heads, rows.steps + 1), None)
         self.rows, self._output, self.faults = rows, output, self._expect.family.faults
 
-    def nearest(self, theory: Theory) -> tuple[np.ndarray, np.ndarray]:
-        return self.rows.steps, self._expect(theory, self._output)[0]
+    def nearest(self, hypothesis: Hypothesis) -> tuple[np.ndarray, np.ndarray]:
+        return self.rows.steps, self._expect(hypothesis, self._output)[0]
 
-    def at(self, theory: Theory, matched_by: Theory) -> np.ndarray:
-        return self.nearest(theory)[1]
+    def at(self, hypothesis: Hypothesis, matched_by: Hypothesis) -> np.ndarray:
+        return self.nearest(hypothesis)[1]
 
-    def wrong(self, theory: Theory) -> np.ndarray:
-        return unscaled(self.rows, self.nearest(theory)[1])
+    def wrong(self, hypothesis: Hypothesis) -> np.ndarray:
+        return unscaled(self.rows, self.nearest(hypothesis)[1])
 
-    def luck(self, theory: Theory) -> float:
+    def luck(self, hypothesis: Hypothesis) -> float:
         return 0
 
 

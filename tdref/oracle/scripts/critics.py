@@ -35,7 +35,7 @@ def judge_critic(ledger: Ledger, head: Head) -> Account | None:
         return None
 
     at = np.full(len(every), -1)
-    at[kept] = account.comparison.nearest(account.theory)[0]
+    at[kept] = account.comparison.nearest(account.hypothesis)[0]
     ledger.targets[at[kept]] = rows.numbers
     ledger.fillers(at, lessons)  # Where states repeat, only its target tells a filler.
     ledger.check_actions(lessons, at)
@@ -141,16 +141,21 @@ def _otherwise(
             ledger.fault_that_hides("returns-from-normalized-advantages", lessons)
             return ledger.accept("critic: ", scaled, lessons)
 
-    wrong = nearest.comparison.wrong(nearest.theory)
+    wrong = nearest.comparison.wrong(nearest.hypothesis)
     tried = dict.fromkeys([nearest.law, *candidates[: LIKELY * (wrong.mean() > MOSTLY)]])
     lookups = (Lookup(steps, head, law, rows[wrong], anywhere=True) for law in tried)
     loose = min(
-        lookups, key=lambda each: each.wrong(nearest.theory).mean() + each.luck(nearest.theory)
+        lookups,
+        key=lambda each: each.wrong(nearest.hypothesis).mean() + each.luck(nearest.hypothesis),
     )
-    fits = ~loose.wrong(nearest.theory)
+    fits = ~loose.wrong(nearest.hypothesis)
     is_many = len(np.unique(loose.rows.numbers[fits].astype(np.float32))) > 30
-    if is_many and fits.mean() > loose.luck(nearest.theory) + 0.3 and ledger.is_followed_exactly:
-        at, other = loose.rows.steps[fits][0], loose.nearest(nearest.theory)[0][fits][0]
+    if (
+        is_many
+        and fits.mean() > loose.luck(nearest.hypothesis) + 0.3
+        and ledger.is_followed_exactly
+    ):
+        at, other = loose.rows.steps[fits][0], loose.nearest(nearest.hypothesis)[0][fits][0]
         state = f"the state of {steps.place(at)}" if at >= 0 else "another state"
         row = f"{state}\n  is trained towards the target of {steps.place(other)}"
         return ledger.fault_that_hides("targets-misaligned", lessons, row)
@@ -160,7 +165,7 @@ def _otherwise(
 def _unexplained(ledger: Ledger, nearest: Account, wrong: np.ndarray, line: str) -> str:
     steps, text = ledger.steps, f"The targets at {line} follow no formula that tdref knows."
     if wrong.mean() < 0.9:
-        at = nearest.comparison.nearest(nearest.theory)[0][wrong]
+        at = nearest.comparison.nearest(nearest.hypothesis)[0][wrong]
         kinds = {"terminated": steps.terminated, "truncated": steps.truncated, "ends": steps.ended}
         kind = next((f", all of them {k}" for k, rows in kinds.items() if rows[at].all()), "")
         text += f" The nearest is {nearest.law}."

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tdref.oracle.report import number
+from tdref.oracle.diagnose.report import number
 from tdref.oracle.scripts.actors import judge_actor
 from tdref.oracle.scripts.critics import judge_critic
 from tdref.oracle.scripts.environments import LONGEST_LIMIT

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tdref.oracle.report import number
+from tdref.oracle.diagnose.report import number
 from tdref.oracle.scripts.bootstraps import NOTHING, Bootstrap
 from tdref.oracle.scripts.history import Steps
 from tdref.oracle.scripts.variables import Variables, nearest

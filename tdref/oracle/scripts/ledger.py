@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tdref.oracle.report import Doubt, number, told_apart
+from tdref.oracle.diagnose.report import Doubt, number, told_apart
 from tdref.oracle.scripts.accounts import Account
 from tdref.oracle.scripts.comparison import RIGHT, Trained
 from tdref.oracle.scripts.gradients import Lesson, Updates
@@ -136,14 +136,14 @@ class Ledger:
     def accept(self, role: str, account: Account, lessons: list[Lesson]) -> None:
         """Put an account's formula and faults in the report."""
         report, law, comparison = self.report, account.law, account.comparison
-        found, wrong = account.found, comparison.wrong(account.theory)
-        if comparison.luck(account.theory) > 0.2:
+        found, wrong = account.found, comparison.wrong(account.hypothesis)
+        if comparison.luck(account.hypothesis) > 0.2:
             self.give_up("The observations repeat so often that a wrong target would match too.")
             return
-        if "wrong-successor" in account.theory.names and not self.is_followed_exactly:
+        if "wrong-successor" in account.hypothesis.names and not self.is_followed_exactly:
             self.lost_track(len(wrong), len(wrong), lessons)
             return
-        self.compared[comparison.nearest(account.theory)[0][~wrong]] = True
+        self.compared[comparison.nearest(account.hypothesis)[0][~wrong]] = True
         if not self.laws:
             report.reference, report.gamma = law.reference, law.gamma
             report.n = law.n if law.lam is None else None
@@ -155,24 +155,26 @@ class Ledger:
             self.note("It counts steps to tell the time limit. An earlier one would end the task.")
         for name in found.names:
             self.fault(name, lessons, self._example(account, name))
-        theories = [theory.names for theory in found.theories]
-        if not found.names and not any({*names} <= {*report.declared} for names in theories):
-            either = " or ".join(dict.fromkeys(" and ".join(names) for names in theories))
+        hypotheses = [hypothesis.names for hypothesis in found.hypotheses]
+        if not found.names and not any({*names} <= {*report.declared} for names in hypotheses):
+            either = " or ".join(dict.fromkeys(" and ".join(names) for names in hypotheses))
             report.differences.append(f"The rows show {either}, and cannot tell which.")
-            report.rows += filter(None, [self._example(account, theories[0][0])])
+            report.rows += filter(None, [self._example(account, hypotheses[0][0])])
 
     def _example(self, account: Account, fault: str) -> str | None:
         """A real row that this fault changes: one at an episode's end, if there is any."""
-        steps, comparison, theory = self.steps, account.comparison, account.theory
-        others = [c for name, c in zip(theory.names, theory.changes, strict=True) if name != fault]
-        at, got = comparison.nearest(theory)
-        change = abs(got - comparison.at(RIGHT._replace(changes=tuple(others)), theory))
-        shown = (change > 1e-4) & ~comparison.wrong(theory)
+        steps, comparison, hypothesis = self.steps, account.comparison, account.hypothesis
+        others = [
+            c for name, c in zip(hypothesis.names, hypothesis.changes, strict=True) if name != fault
+        ]
+        at, got = comparison.nearest(hypothesis)
+        change = abs(got - comparison.at(RIGHT._replace(changes=tuple(others)), hypothesis))
+        shown = (change > 1e-4) & ~comparison.wrong(hypothesis)
         if not shown.any():
             return None
         i = np.lexsort([change, steps.terminated[at] != steps.truncated[at], shown])[-1]
         if account.law.bootstrap.gradient:
             return f"{steps.place(at[i])}\n  is trained towards the wrong distribution"
-        expected, actual = told_apart(comparison.at(RIGHT, theory)[i], got[i])
+        expected, actual = told_apart(comparison.at(RIGHT, hypothesis)[i], got[i])
         title = f"{steps.place(at[i])}, with a planted reward of {number(steps.rewards[at[i]])}"
         return f"{title}\n  expected    {expected}\n  trained on  {actual}"

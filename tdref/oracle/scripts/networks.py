@@ -1,6 +1,6 @@
 """Plants a number in each output of the script's networks, for each state.
 
-A fresh network cannot tell theories apart: its target copy equals it, and one twin is always the
+A fresh network cannot tell hypotheses apart: its target copy equals it, and one twin is always the
 smaller. A planted output depends on the layer and the state alone, and is known for every state.
 """
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tdref.oracle.diagnose.report import Report, wrap
 from tdref.oracle.references import FAULTS
-from tdref.oracle.report import Report, wrap
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -14,7 +14,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tdref.oracle.report import Doubt
+from tdref.oracle.diagnose.report import Doubt
 from tdref.oracle.scripts import sandbox
 from tdref.oracle.scripts.environments import Environments
 from tdref.oracle.scripts.gradients import Updates

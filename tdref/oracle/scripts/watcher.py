@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 
 from tdref.extras import require
+from tdref.oracle.diagnose.report import require_pass
 from tdref.oracle.references import FAULTS
-from tdref.oracle.report import require_pass
 from tdref.oracle.scripts.report import Watch
 
 TIMEOUT = 300.0

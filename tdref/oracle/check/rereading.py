@@ -1,0 +1,159 @@
+"""Other ways to read a failing subject. If one passes, the fault may lie in how it was called."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tdref.arguments import ARGUMENTS, CHOICE
+from tdref.oracle.case import Case
+from tdref.oracle.check import naming
+from tdref.oracle.check.drawing import offers
+from tdref.oracle.check.examination import Examination, richest
+from tdref.oracle.check.reading import find_reading, options_of
+from tdref.oracle.check.sequences import GROUPING, MASKS
+from tdref.oracle.check.trial import Trial
+from tdref.oracle.diagnose.report import outcome_if
+from tdref.oracle.references import REFERENCES
+
+# A parameter, the view that it may stand for, and what the code that calls it must then pass.
+_MISTAKEN_FOR = (
+    ("dones", "episode_starts", "the flag of the step before each row"),
+    ("episode_starts", "dones", "the flag that each row's own step returned"),
+    ("dones", "continues", "1 where the episode goes on"),
+    ("continues", "dones", "1 where an episode ends"),
+    ("values", "values_with_last", "one more value than rewards"),
+    ("next_values", "last_value", "only the value that follows the last row"),
+    ("last_value", "next_values", "a next value for every row"),
+    ("rewards", "bootstrapped_rewards", "rewards with γ·V′ added at each time limit"),
+)
+_USUAL_SIZES = {"next_critics": {"critic": 2}, "targets": {"quantile": 32, "target": 32}}
+_SWAPPED = (
+    ("terminated", "truncated"),
+    ("values", "next_values"),
+    ("gamma", "lam"),
+    ("next_q", "next_target_q"),
+    ("rho_max", "c_max"),
+)
+
+
+def best_rereading(
+    examination: Examination, failing: list[Trial], declared: Sequence[str], most_faults: int
+) -> str | None:
+    """A hint at the first reading with the fewest faults, if those are at most `most_faults`."""
+    samples = [trial.case for trial in (naming.most_telling_first(failing) or failing)[:2]]
+    best = None
+    for condition, other in _alternatives(examination, failing, other_references=most_faults > 0):
+        if not other.reference.faults.keys() >= set(declared):
+            continue
+        # Two cases that failed rule out most readings before all the cases are run.
+        same = other.reference is examination.reference
+        is_alike = same and _shapes(other) == _shapes(examination)
+        cases = _adapted(samples, other) if is_alike else [richest(list(other.cases()))]
+        sampled = [other.attempt(case) for case in cases]
+        if sampled and _faults(other, sampled, declared, most_faults) is not None:
+            faults = _faults(other, other.run(), declared, most_faults * same)
+            if faults == []:
+                return outcome_if(condition, faults)
+            if faults:
+                best, most_faults = outcome_if(condition, faults), len(faults) - 1
+    return best
+
+
+def _shapes(examination: Examination) -> object:
+    return examination.scope.sizes, examination.scope.fixed.get("group_size")
+
+
+def _faults(
+    examination: Examination, trials: list[Trial], declared: Sequence[str], most: int
+) -> list[str] | None:
+    if not trials or any(trial.problem for trial in trials):
+        return None
+    trials = naming.most_telling_first(trials)
+    if naming.matching(examination, trials, declared):
+        return []
+    found = naming.faults(examination, trials, declared, most)
+    if len(trials) <= 2:  # Too few to tell variants apart, but enough to rule them out.
+        return [] if found else None
+    return found.names or None
+
+
+def _adapted(cases: list[Case], other: Examination) -> Iterator[Case]:
+    form = other.scope.form
+    for case in cases:
+        case = case.with_columns(slice(None if "B" in form.layout else 1)).with_form(form)
+        pinned = {name: value for name, value in other.scope.fixed.items() if name in case.scalars}
+        settled = other.settle(case.with_scalars(**pinned))
+        if settled is not None:
+            yield settled
+
+
+def _alternatives(
+    examination: Examination, failing: list[Trial], other_references: bool
+) -> Iterator[tuple[str, Examination]]:
+    reference, scope, subject = examination.reference, examination.scope, examination.subject
+    if "table" not in reference.outputs:
+        yield "with its sign flipped: δ is target − estimate", replace(examination, sign=-1)
+    if reference.outputs[0] not in ("table", "loss"):
+        yield "with its output reversed in time", replace(examination, time_step=-1)
+    if form := find_reading(examination, {"array", "returns"}):
+        before = options_of(examination, examination)
+        options = (
+            item for item in options_of(form, examination).items() if item not in before.items()
+        )
+        yield "with " + ", ".join(f"{name}={json.dumps(value)}" for name, value in options), form
+    # A wrong layout shows at once. A fault in long or wide input would only hide in another.
+    fails_early = any(trial.case.shape[0] <= 3 and trial.case.shape[1] == 1 for trial in failing)
+    layouts = sorted(reference.layouts, key=lambda layout: "B" not in layout)  # Keep a batch.
+    for layout in layouts if fails_early and not scope.sees("time_axis") else ():
+        if layout != scope.form.layout:
+            yield f'with layout="{layout}"', examination.with_form(layout=layout)
+
+    for masks in MASKS[1:] if "mask" in scope.asked and scope.masks == "gaps" else ():
+        padding = "both sides" if masks == "both" else f"the {masks}"
+        condition = f'with masks="{masks}", if your masks are never more than padding on {padding}'
+        yield condition, replace(examination, scope=replace(scope, masks=masks))
+
+    # Code that is right in its own run may have a size built in.
+    if "groups" in reference.parameters and scope.stated.isdisjoint(GROUPING):
+        for size in (4, 8, 16):
+            pinned = replace(scope, fixed={**scope.fixed, "group_size": size})
+            yield f'with fixed={{"group_size": {size}}}', replace(examination, scope=pinned)
+    for array, sizes in _USUAL_SIZES.items():
+        if array in reference.parameters and not (scope.sizes or reference.sizes(scope.asked)):
+            condition = f"with sizes={json.dumps(sizes)}, if it never gets other sizes"
+            yield condition, replace(examination, scope=replace(scope, sizes=sizes))
+
+    # Sarsa for Q-learning, say.
+    for sibling in REFERENCES.values() if other_references else ():
+        alike = type(sibling) is type(reference) and sibling.pinnable == reference.pinnable
+        if (
+            alike
+            and sibling.outputs == reference.outputs
+            and sibling is not reference
+            and scope.asked <= set(offers(sibling))
+        ):
+            yield f"with against=tdref.{sibling.name}", replace(examination, reference=sibling)
+
+    def given(**views: str) -> Examination:
+        renamed = subject.given(**views)
+        asked = scope.asked | set(views.values())
+        return replace(examination, subject=renamed, scope=replace(scope, asked=asked))
+
+    unasked = set(offers(reference)) - scope.asked
+    if "next_values" in scope.asked:  # Then it need not be right by way of its rewards.
+        unasked.discard("bootstrapped_rewards")
+    for view, other, meaning in _MISTAKEN_FOR:
+        if (name := subject.parameter(view)) and other in unasked:
+            condition = f"if its `{name}` were given `{other}`, which is right only if your code"
+            yield f"{condition} passes it {meaning}", given(**{name: other})
+    for one, other in _SWAPPED:
+        if (name := subject.parameter(one)) and (second := subject.parameter(other)):
+            yield f"with `{name}` and `{second}` swapped", given(**{name: other, second: one})
+
+    # A subject that takes the option has a fault in one of its values, which pinning would hide.
+    for name in sorted(set(reference.pinnable) - scope.asked):
+        for value in ARGUMENTS[name].samples if ARGUMENTS[name].kind is CHOICE else ():
+            pinned = replace(scope, fixed={**scope.fixed, name: value})
+            kind = f"it uses {value} traces" if name == "trace" else "if that is what you meant"
+            condition = f'with fixed={{"{name}": {value!r}}}: {kind}'.replace("'", '"')
+            yield condition, replace(examination, scope=pinned)

@@ -1,0 +1,1 @@
+"""What `check`, `audit` and `watch` share: the search for faults, the fits and the report."""
