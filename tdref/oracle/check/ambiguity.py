@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from tdref.oracle.check.examination import Examination
-from tdref.oracle.check.reading import probes
+from tdref.oracle.check.call_search import probes
+from tdref.oracle.check.context import CheckContext
 from tdref.oracle.check.sequences import GROUPING
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.report import Doubt
 
 
-def doubt_flags(reading: Examination, first: Examination) -> Iterator[Doubt]:
+def doubt_flags(reading: CheckContext, first: CheckContext) -> Iterator[Doubt]:
     name = reading.subject.parameter("episode_starts")
     if name and (first.subject.views | first.subject.spare)[name] == "dones":
         yield Doubt(
@@ -19,7 +19,7 @@ def doubt_flags(reading: Examination, first: Examination) -> Iterator[Doubt]:
         )
 
 
-def doubt_one_column(reading: Examination, hypothesis: Hypothesis) -> Iterator[Doubt]:
+def doubt_one_column(reading: CheckContext, hypothesis: Hypothesis) -> Iterator[Doubt]:
     """A subject that runs on one column may be meant for batches, and wrong only there."""
     own = reading.scope.form.layout
     if "B" in own or "case" in reading.scope.asked:
@@ -37,7 +37,7 @@ def doubt_one_column(reading: Examination, hypothesis: Hypothesis) -> Iterator[D
         )
 
 
-def _on_batches(batched: Examination, hypothesis: Hypothesis) -> str | None:
+def _on_batches(batched: CheckContext, hypothesis: Hypothesis) -> str | None:
     """Whether the subject is "right" or "wrong", if it may be meant for such batches."""
     cases = probes(batched)
     answered = [trial for trial in map(batched.attempt, cases) if not trial.problem]

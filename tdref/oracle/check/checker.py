@@ -12,13 +12,13 @@ import numpy as np
 from tdref.arrays import positive_integer
 from tdref.engines.jit import sparingly
 from tdref.oracle.check import drawing, limits
-from tdref.oracle.check.examination import Examination
+from tdref.oracle.check.context import CheckContext
 from tdref.oracle.check.findings import Check
-from tdref.oracle.check.own import Pair, is_own
 from tdref.oracle.check.schedule import Scope
 from tdref.oracle.check.sequences import MASKS
 from tdref.oracle.check.subject import bind, checked_fixed
 from tdref.oracle.check.trial import ready
+from tdref.oracle.check.user_reference import Pair, is_own
 from tdref.oracle.check.verdict import examine
 from tdref.oracle.diagnose.report import CoverageWarning, require_pass
 from tdref.oracle.families.base import Reference
@@ -114,13 +114,13 @@ def check(
         masks,
     )
     declared = _names("variant", variant or (), list(reference.faults))
-    examination = Examination(
+    context = CheckContext(
         bound, reference, scope, _outputs(returns, reference), EPSILON[form.dtype]
     )
 
     with ready(form, reference), sparingly(), np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Edge cases make right subjects overflow and warn.
-        report = examine(examination, declared, free)
+        report = examine(context, declared, free)
     require_pass(report)
     asked = scope.asked | {*report.reading.get("names", {}).values()}
     if missed := limits.missed_ends(reference, replace(scope, asked=asked)):

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from tdref.oracle.case import FLAGS, Case
-from tdref.oracle.check import naming
-from tdref.oracle.check.examination import Examination
+from tdref.oracle.check import fault_search
+from tdref.oracle.check.alternatives import best_rereading
+from tdref.oracle.check.context import CheckContext
 from tdref.oracle.check.findings import Check, Finding
-from tdref.oracle.check.missing import lost_steps, missing
-from tdref.oracle.check.recovery import recover
-from tdref.oracle.check.rereading import best_rereading
+from tdref.oracle.check.formula_recovery import recover
+from tdref.oracle.check.kept_state import is_unrepeatable, remembered
+from tdref.oracle.check.missing_rows import lost_steps, missing
 from tdref.oracle.check.rounding import only_rounds
+from tdref.oracle.check.short_rollouts import refuse_short_rollouts
 from tdref.oracle.check.shrinking import shrink
-from tdref.oracle.check.state import is_unrepeatable, remembered
-from tdref.oracle.check.stopping import refuse_short_rollouts
 from tdref.oracle.check.trial import Problem, Trial
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.pattern import shared_by_wrong_rows
@@ -29,14 +29,14 @@ _NOT_ALL = "That is not all. The case below shows what differs besides."
 class Diagnosis:
     """The trials of one check, held against the reference or the declared variants."""
 
-    def __init__(self, examination: Examination, trials: list[Trial], declared: Sequence[str]):
-        self.examination, self.trials, self.declared = examination, trials, declared
-        self.answered = naming.most_telling_first(trials)
-        self.hypothesis = naming.nearest(examination, self.answered, declared)
+    def __init__(self, context: CheckContext, trials: list[Trial], declared: Sequence[str]):
+        self.context, self.trials, self.declared = context, trials, declared
+        self.answered = fault_search.most_telling_first(trials)
+        self.hypothesis = fault_search.nearest(context, self.answered, declared)
         self.wrong = [
             trial
             for trial in trials
-            if trial.problem is None and examination.discrepancy(trial, self.hypothesis)
+            if trial.problem is None and context.discrepancy(trial, self.hypothesis)
         ]
         self.problems = [trial for trial in map(_with_loss_seen, trials) if trial.problem]
         self.failed = self.wrong + self.problems
@@ -47,7 +47,7 @@ class Diagnosis:
             report.findings.append(stateful)
             return
         if self.wrong:
-            refuse_short_rollouts(self.examination, self.answered, self.wrong, self.hypothesis)
+            refuse_short_rollouts(self.context, self.answered, self.wrong, self.hypothesis)
             report.findings.append(self._wrong_values(report))
         for kind in ("seen", "crash", "shape"):
             trial = next((t for t in self.problems if t.problem and t.problem.kind == kind), None)
@@ -60,16 +60,16 @@ class Diagnosis:
             )
         if report.findings[0].kind not in ("rounding", "seen"):
             most = int(len(report.faults) != 1 or _NOT_ALL in report.hints)
-            if hint := best_rereading(self.examination, self.failed, self.declared, most):
+            if hint := best_rereading(self.context, self.failed, self.declared, most):
                 report.hints.append(hint)
 
     def _wrong_values(self, report: Check) -> Finding:
-        examination, hypothesis, found = self.examination, self.hypothesis, Found()
-        if self.declared and naming.matching(examination, list(self.answered), ()):
+        context, hypothesis, found = self.context, self.hypothesis, Found()
+        if self.declared and fault_search.matching(context, list(self.answered), ()):
             report.hints.append("It would pass without `variant`.")
         else:
-            found = naming.faults(examination, self.answered, self.declared, standard=hypothesis)
-        rounds = not found and only_rounds(examination, self.answered, self.hypothesis, "bfloat16")
+            found = fault_search.faults(context, self.answered, self.declared, standard=hypothesis)
+        rounds = not found and only_rounds(context, self.answered, self.hypothesis, "bfloat16")
         report.faults = found.names
         if not found and self._ignores_flags():
             report.hints.append("Its result does not depend on the flags: episodes run together.")
@@ -81,23 +81,21 @@ class Diagnosis:
             hypothesis, found = found.hypotheses[0], Found()
         if found:  # The named fault tells the scale of a loss better than any guess.
             rescaled = hypothesis._replace(scale=found.hypotheses[0].scale)
-            hypothesis = hypothesis if examination.fits(self.answered, rescaled) else rescaled
+            hypothesis = hypothesis if context.fits(self.answered, rescaled) else rescaled
 
         if not found and not rounds:
             report.pattern = self._pattern(hypothesis)
 
         def fails(case: Case) -> bool:
-            trial = examination.attempt(case)
-            if trial.problem or not examination.discrepancy(trial, hypothesis):
+            trial = context.attempt(case)
+            if trial.problem or not context.discrepancy(trial, hypothesis):
                 return False
-            return not found or examination.fits([trial], found.hypotheses[0])  # Keeps its name.
+            return not found or context.fits([trial], found.hypotheses[0])  # Keeps its name.
 
-        first = next(
-            t for t in self.trials if not t.problem and examination.discrepancy(t, hypothesis)
-        )
-        case = shrink(examination, first.case, fails)
-        trial = examination.attempt(case)
-        if trial.problem or not examination.discrepancy(trial, hypothesis):
+        first = next(t for t in self.trials if not t.problem and context.discrepancy(t, hypothesis))
+        case = shrink(context, first.case, fails)
+        trial = context.attempt(case)
+        if trial.problem or not context.discrepancy(trial, hypothesis):
             trial = first
         finding = self._finding("rounding" if rounds else "formula", trial, hypothesis)
         if not found and not rounds and self._is_right_alone(finding, hypothesis):
@@ -105,12 +103,12 @@ class Diagnosis:
         return finding
 
     def _pattern(self, hypothesis: Hypothesis) -> str | None:
-        if self.examination.reference.outputs[0] in ("table", "loss"):
+        if self.context.reference.outputs[0] in ("table", "loss"):
             return None
         sightings = []
         for trial in self.answered:
             wrong = np.zeros(trial.case.shape, bool)
-            for each in self.examination.comparisons(trial, hypothesis):
+            for each in self.context.comparisons(trial, hypothesis):
                 wrong |= wrong_entries(*each[1:]).reshape(*wrong.shape, -1).any(-1)
             ended, cut = (trial.case.rows.get(name, np.zeros_like(wrong)) for name in FLAGS)
             sightings.append((wrong, ended, cut))
@@ -118,21 +116,19 @@ class Diagnosis:
 
     def _is_right_alone(self, finding: Finding, hypothesis: Hypothesis) -> bool:
         """Whether the error goes with the other columns, which the report does not show."""
-        case, examination = finding.case, self.examination
+        case, context = finding.case, self.context
         if case.shape[1] == 1:
             return False
-        alone = examination.settle(case.with_columns([finding.position[1]]))
-        return alone is not None and examination.fits([examination.attempt(alone)], hypothesis)
+        alone = context.settle(case.with_columns([finding.position[1]]))
+        return alone is not None and context.fits([context.attempt(alone)], hypothesis)
 
     def _ignores_flags(self) -> bool:
-        if "terminated" not in self.answered[0].case.rows or "case" in self.examination.scope.asked:
+        if "terminated" not in self.answered[0].case.rows or "case" in self.context.scope.asked:
             return False
 
         def is_unmoved(trial: Trial) -> bool:
             clear = np.zeros(trial.case.shape, bool)
-            other = self.examination.attempt(
-                trial.case.with_rows(terminated=clear, truncated=clear)
-            )
+            other = self.context.attempt(trial.case.with_rows(terminated=clear, truncated=clear))
             return all(
                 np.array_equal(x, other.outputs.get(k, ())) for k, x in trial.outputs.items()
             )
@@ -144,37 +140,35 @@ class Diagnosis:
         smallest = [trial]
 
         def fails(case: Case) -> bool:
-            other = _with_loss_seen(self.examination.attempt(case))
+            other = _with_loss_seen(self.context.attempt(case))
             if other.problem and trial.problem and other.problem[:2] == trial.problem[:2]:
                 smallest.append(other)
                 return True
             return False
 
-        shrink(self.examination, trial.case, fails)
+        shrink(self.context, trial.case, fails)
         return self._finding("", smallest[-1], self.hypothesis)
 
     def _state_finding(self) -> Finding | None:
         """A finding if what the subject returns depends on what it was given before."""
-        examination, first = self.examination, self.failed[0]
+        context, first = self.context, self.failed[0]
         if first.problem and first.outputs:  # A buffer that samples at random loses other steps.
             return None
-        if is_unrepeatable(examination, self.trials, first, self.hypothesis):
+        if is_unrepeatable(context, self.trials, first, self.hypothesis):
             smallest = [first]
 
             def fails(case: Case) -> bool:
-                _, second = examination.attempt(case), examination.attempt(case)
-                if not examination.fits([second], self.hypothesis):
+                _, second = context.attempt(case), context.attempt(case)
+                if not context.fits([second], self.hypothesis):
                     smallest.append(second)
                     return True
                 return False
 
             # State left by one candidate would make the next look simpler than it is.
-            shrink(examination, first.case, fails, numbers=False)
+            shrink(context, first.case, fails, numbers=False)
             finding = self._finding("state", smallest[-1], self.hypothesis)
             calls = f"[{finding.reproduce} for _ in range(2)]"
-        elif len(self.wrong) > 1 and (
-            earlier := remembered(examination, self.trials, self.hypothesis)
-        ):
+        elif len(self.wrong) > 1 and (earlier := remembered(context, self.trials, self.hypothesis)):
             finding = self._finding("state", first, self.hypothesis)
             calls = f"[{self._call(earlier(first.case))}, {finding.reproduce}]"
         else:
@@ -182,25 +176,25 @@ class Diagnosis:
         return replace(finding, kind="state", reproduce=calls)
 
     def _finding(self, kind: str, trial: Trial, hypothesis: Hypothesis) -> Finding:
-        examination, case = self.examination, trial.case
-        finding = Finding(kind, case, examination.subject.arguments(case), self._call(case))
+        context, case = self.context, trial.case
+        finding = Finding(kind, case, context.subject.arguments(case), self._call(case))
         if trial.problem:
             return replace(finding, kind=trial.problem.kind, detail=trial.problem.detail)
-        where = examination.discrepancy(trial, hypothesis)
+        where = context.discrepancy(trial, hypothesis)
         assert where is not None
         return replace(
             finding,
             detail=hypothesis.scale.text and f"The loss was taken to be {hypothesis.scale.text}.",
-            entry=examination.reference.entry(where.output, where.position, case),
+            entry=context.reference.entry(where.output, where.position, case),
             position=where.position,
             expected=where.expected,
             got=where.got,
             allowance=where.allowance,
-            formulas=recover(examination, case, where, hypothesis) if kind == "formula" else None,
+            formulas=recover(context, case, where, hypothesis) if kind == "formula" else None,
         )
 
     def _call(self, case: Case) -> str:
-        subject = self.examination.subject
+        subject = self.context.subject
         arguments = subject.arguments(case)
         positional = [source_of(arguments.pop(name)) for name in subject.positional]
         return f"{subject.name}({', '.join(filter(None, [*positional, keywords(arguments)]))})"

@@ -12,8 +12,8 @@ import numpy as np
 from tdref.arguments import ARGUMENTS, PROBABILITY
 from tdref.oracle.case import Case
 from tdref.oracle.check import paths
+from tdref.oracle.check.context import CheckContext
 from tdref.oracle.check.drawing import varies
-from tdref.oracle.check.examination import Examination
 
 # Budgets in calls and rows, not seconds, so that every run finds the same case.
 _MOST_CALLS, _MOST_ROWS, _MOST_REPEATS = 600, 250_000, 60
@@ -22,7 +22,7 @@ Edit = Callable[[Case], Case | None]
 
 
 def shrink(
-    examination: Examination, case: Case, fails: Callable[[Case], bool], *, numbers: bool = True
+    context: CheckContext, case: Case, fails: Callable[[Case], bool], *, numbers: bool = True
 ) -> Case:
     """Apply every simplifying edit under which the case still fails, until none does."""
     calls, rows = _MOST_CALLS, max(_MOST_ROWS, _MOST_REPEATS * case.shape[0])
@@ -33,9 +33,9 @@ def shrink(
     while improved:
         improved = False
         for edits in passes:
-            for edit in edits(case, examination):
+            for edit in edits(case, context):
                 while (edited := edit(case)) is not None:
-                    candidate = examination.settle(edited)
+                    candidate = context.settle(edited)
                     if candidate is None or not _size(candidate) < _size(case):
                         break
                     calls, rows = calls - 1, rows - candidate.shape[0]
@@ -105,18 +105,18 @@ def _cuts(axis: int, length: int) -> Iterator[Edit]:
         yield _without(axis, start, 1)
 
 
-def _fewer_columns(case: Case, examination: Examination) -> Iterator[Edit]:
+def _fewer_columns(case: Case, context: CheckContext) -> Iterator[Edit]:
     return _cuts(1, case.shape[1])
 
 
-def _fewer_rows(case: Case, examination: Examination) -> Iterator[Edit]:
+def _fewer_rows(case: Case, context: CheckContext) -> Iterator[Edit]:
     return _cuts(0, case.shape[0])
 
 
-def _narrower(case: Case, examination: Examination) -> Iterator[Edit]:
+def _narrower(case: Case, context: CheckContext) -> Iterator[Edit]:
     for axis, size in case.sizes().items():
         for count, from_start in product(_halvings(size), (False, True)):
-            if axis not in examination.scope.pinned_sizes:
+            if axis not in context.scope.pinned_sizes:
                 yield partial(_without_entries, axis, count, from_start)
 
 
@@ -137,14 +137,14 @@ def _without_entries(axis: str, count: int, from_start: bool, case: Case) -> Cas
     return case.with_arrays(**arrays)
 
 
-def _plainer_scalars(case: Case, examination: Examination) -> Iterator[Edit]:
+def _plainer_scalars(case: Case, context: CheckContext) -> Iterator[Edit]:
     for name in case.scalars:
-        if varies(examination.reference, examination.scope, name):
+        if varies(context.reference, context.scope, name):
             for value in ARGUMENTS[name].simplest:
                 yield methodcaller("with_scalars", **{name: value})
 
 
-def _plainer_path(case: Case, examination: Examination) -> Iterator[Edit]:
+def _plainer_path(case: Case, context: CheckContext) -> Iterator[Edit]:
     def straightened(case: Case) -> Case:
         # With every value distinct, any path shows a fault that needs no second visit.
         ((name, table),) = case.tables.items()
@@ -155,9 +155,9 @@ def _plainer_path(case: Case, examination: Examination) -> Iterator[Edit]:
         yield straightened
 
 
-def _plainer_arrays(case: Case, examination: Examination) -> Iterator[Edit]:
+def _plainer_arrays(case: Case, context: CheckContext) -> Iterator[Edit]:
     """Whole arrays first, then ever smaller blocks of them."""
-    arrays = {k: x for k, x in _shrinkable(case).items() if k not in examination.scope.fixed}
+    arrays = {k: x for k, x in _shrinkable(case).items() if k not in context.scope.fixed}
     for parts in (1, 2, 4, 8, 16):
         for name, array in arrays.items():
             if parts < 2 * array.size:

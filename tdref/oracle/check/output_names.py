@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tdref.oracle.case import Case
-from tdref.oracle.check.examination import NORMALIZED, Examination
+from tdref.oracle.check.context import NORMALIZED, CheckContext
 from tdref.oracle.check.subject import entry_point
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose.hypotheses import Hypothesis
@@ -30,51 +30,49 @@ class Fit(NamedTuple):
 
     answered: int  # On how many cases it ran.
     distance: tuple[float, float]  # The share of entries that are off, and by how much.
-    examination: Examination
+    context: CheckContext
 
 
-def read_any_outputs(examination: Examination, case: Case) -> Trial:
+def read_any_outputs(context: CheckContext, case: Case) -> Trial:
     """One call, read as one output or as several. Their names are not yet the right ones."""
-    kinds = _kinds(examination)
+    kinds = _kinds(context)
     for count in range(1, len(kinds) + 1):
-        trial = replace(examination, returns=kinds[:count]).attempt(case)
+        trial = replace(context, returns=kinds[:count]).attempt(case)
         if not trial.problem or trial.problem.kind != "shape":
             return trial
     if trial.problem and (found := re.search(r"a tuple of (\d+)", trial.problem.detail)):
-        _refuse_if(len(kinds) < int(found[1]) != case.shape[0], examination)
-    return trial if len(kinds) == 1 else examination.attempt(case)
+        _refuse_if(len(kinds) < int(found[1]) != case.shape[0], context)
+    return trial if len(kinds) == 1 else context.attempt(case)
 
 
-def _refuse_if(is_unclear: bool, examination: Examination) -> None:
+def _refuse_if(is_unclear: bool, context: CheckContext) -> None:
     """Leaving an output out could hide a fault, and comparing it could invent one."""
-    if is_unclear and examination.returns == examination.reference.outputs:
+    if is_unclear and context.returns == context.reference.outputs:
         raise TypeError(
-            f"{examination.subject.name} has outputs that tdref cannot name. List them in order, "
-            f'with None for one to ignore, as in returns=("{examination.returns[0]}", None).'
+            f"{context.subject.name} has outputs that tdref cannot name. List them in order, "
+            f'with None for one to ignore, as in returns=("{context.returns[0]}", None).'
         )
 
 
-def best_fit(examination: Examination, trials: list[Trial], rename: bool) -> Fit:
+def best_fit(context: CheckContext, trials: list[Trial], rename: bool) -> Fit:
     """How near the outputs are to the reference's, under the names that suit them best."""
     count = len(trials[0].outputs)
     trials = [trial for trial in trials if len(trial.outputs) == count]
-    got = [_entries(examination, t, list(t.outputs.values())) for t in trials]
-    expected = [examination.predict(trial, Hypothesis()) for trial in trials]
+    got = [_entries(context, t, list(t.outputs.values())) for t in trials]
+    expected = [context.predict(trial, Hypothesis()) for trial in trials]
 
     def distance(names: tuple[str, ...]) -> tuple[float, float]:
         gaps = []
         for trial, parts, outputs in zip(trials, got, expected, strict=True):
-            rights = _entries(
-                examination, trial, [outputs[examination.source_of(n)] for n in names]
-            )
+            rights = _entries(context, trial, [outputs[context.source_of(n)] for n in names])
             for name, part, right in zip(names, parts, rights, strict=True):
                 right = (right - right.mean()) / right.std() if name == NORMALIZED else right
                 gaps.append(np.abs(part - right) / (np.abs(right).mean() or 1))
         every = np.nan_to_num(np.concatenate(gaps), nan=1).clip(max=10)
-        return float((every > 256 * examination.epsilon).mean()), float(every.mean())
+        return float((every > 256 * context.epsilon).mean()), float(every.mean())
 
     if not rename:
-        return Fit(len(trials), distance(tuple(trials[0].outputs)), examination)
+        return Fit(len(trials), distance(tuple(trials[0].outputs)), context)
     normalized = [all(_is_normalized(parts[k]) for parts in got) for k in range(count)]
 
     def rank(names: tuple[str, ...]) -> Any:
@@ -82,21 +80,21 @@ def best_fit(examination: Examination, trials: list[Trial], rename: bool) -> Fit
         return distance(names) if count > 1 else min(distance(names)[0], 0.5)
 
     names = min(
-        _namings(examination, normalized, trials[0].labels),
+        _namings(context, normalized, trials[0].labels),
         key=rank,
     )
-    return Fit(len(trials), distance(names), replace(examination, returns=names))
+    return Fit(len(trials), distance(names), replace(context, returns=names))
 
 
-def _kinds(examination: Examination) -> tuple[str, ...]:
+def _kinds(context: CheckContext) -> tuple[str, ...]:
     """The outputs that a subject may have, the reference's own first."""
-    reference = examination.reference
+    reference = context.reference
     others = [name for name in _WORDS if name in reference.derived]
     return tuple(dict.fromkeys([*reference.outputs, *others]))
 
 
-def _entries(examination: Examination, trial: Trial, outputs: list[np.ndarray]) -> list[np.ndarray]:
-    counted = examination.reference.compared(trial.case)
+def _entries(context: CheckContext, trial: Trial, outputs: list[np.ndarray]) -> list[np.ndarray]:
+    counted = context.reference.compared(trial.case)
     return [output.ravel() if counted is None else output[counted].ravel() for output in outputs]
 
 
@@ -105,11 +103,11 @@ def _is_normalized(entries: np.ndarray) -> bool:
 
 
 def _namings(
-    examination: Examination, normalized: list[bool], fields: tuple[str, ...]
+    context: CheckContext, normalized: list[bool], fields: tuple[str, ...]
 ) -> Iterator[tuple[str, ...]]:
     """Each way to name the outputs that the subject's code allows."""
-    kinds, count = _kinds(examination), len(normalized)
-    labels = _labels(examination.subject.function, count)
+    kinds, count = _kinds(context), len(normalized)
+    labels = _labels(context.subject.function, count)
     if len(fields) == count and any(map(_label, fields)):
         labels = [*map(_label, fields)]
     allowed = [
@@ -117,12 +115,12 @@ def _namings(
         for naming in permutations(kinds, count)
         if all(label <= {name} for label, name in zip(labels, naming, strict=True))
     ]
-    _refuse_if(count > 1 and not allowed, examination)
-    can_normalize = NORMALIZED in examination.reference.derived
+    _refuse_if(count > 1 and not allowed, context)
+    can_normalize = NORMALIZED in context.reference.derived
     for naming in allowed or [kinds[:count]]:
         yield tuple(
             NORMALIZED
-            if can_normalize and is_so and name == examination.source_of(NORMALIZED)
+            if can_normalize and is_so and name == context.source_of(NORMALIZED)
             else name
             for name, is_so in zip(naming, normalized, strict=True)
         )

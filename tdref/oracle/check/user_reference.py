@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tdref.oracle.case import Case
-from tdref.oracle.check.examination import NORMALIZED, Examination
-from tdref.oracle.check.outputs import Fit
-from tdref.oracle.check.reading import Search
+from tdref.oracle.check.call_search import Search
+from tdref.oracle.check.context import NORMALIZED, CheckContext
+from tdref.oracle.check.output_names import Fit
 from tdref.oracle.check.schedule import Scope
 from tdref.oracle.check.subject import Subject, bind, checked_fixed, parameters_of
 from tdref.oracle.check.trial import ready
@@ -53,12 +53,12 @@ class Pair:
             )
 
         def rank(fit: Fit) -> tuple[int, ...]:
-            views, host = fit.examination.subject.views, fit.examination.reference
+            views, host = fit.context.subject.views, fit.context.reference
             renamed = sum(key != view for key, view in views.items())
             foreign = len(set(views.values()) - host.parameters.keys())
             return -len(views), fit.distance[0] > 0, renamed, foreign
 
-        return _lent_to(min(fits, key=rank).examination)
+        return _lent_to(min(fits, key=rank).context)
 
     def _fits(self, failures: dict[bool, str]) -> Iterator[Fit]:
         for host in REFERENCES.values():
@@ -72,7 +72,7 @@ class Pair:
                 continue
             form = host.form(host.layouts[0], "numpy", "float32", None)
             scope = Scope(frozenset(bound.views.values()), fixed, form)
-            first = Examination(bound, host, scope, host.outputs, EPSILON["float32"])
+            first = CheckContext(bound, host, scope, host.outputs, EPSILON["float32"])
             search = Search(first, {"layout", "array", "returns"})
             with ready(form, host), np.errstate(all="ignore"):
                 fit = search.running()
@@ -86,8 +86,8 @@ class Pair:
         return bound.given(**bound.spare)
 
 
-def _lent_to(standard: Examination) -> Reference:
-    """A reference of the same family as the examination's, whose results are its subject's."""
+def _lent_to(standard: CheckContext) -> Reference:
+    """A reference of the same family as the context's, whose results are its subject's."""
     host = standard.reference
     outputs = tuple(standard.source_of(name) for name in standard.returns if name)
 
@@ -114,7 +114,7 @@ def _lent_to(standard: Examination) -> Reference:
     return Own(**lent | {"outputs": outputs, "faults": {}})
 
 
-def _results(standard: Examination, case: Case) -> list[np.ndarray]:
+def _results(standard: CheckContext, case: Case) -> list[np.ndarray]:
     form = standard.scope.form
     if "B" not in form.layout and case.shape[1] > 1:
         columns = (_results(standard, case.with_columns([b])) for b in range(case.shape[1]))

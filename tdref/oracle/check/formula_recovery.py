@@ -14,7 +14,7 @@ from operator import attrgetter
 import numpy as np
 
 from tdref.oracle.case import Case
-from tdref.oracle.check.examination import NORMALIZED, Examination
+from tdref.oracle.check.context import NORMALIZED, CheckContext
 from tdref.oracle.check.schedule import MEDIUM
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose.hypotheses import Hypothesis
@@ -31,26 +31,26 @@ _FRESH_SIZES = (1, 4, 64, 1 / 16) * 4
 
 
 def recover(
-    examination: Examination, case: Case, where: Discrepancy, hypothesis: Hypothesis
+    context: CheckContext, case: Case, where: Discrepancy, hypothesis: Hypothesis
 ) -> Formulas | None:
     """Both formulas for the entry at `where`, if the case is small and the reference has one."""
     too_large = max(case.shape[0], *case.sizes().values(), 0) > MEDIUM or case.shape[1] > 1
-    if too_large or is_half_precision(examination.epsilon) or where.output == NORMALIZED:
+    if too_large or is_half_precision(context.epsilon) or where.output == NORMALIZED:
         return None
 
     def expected(probe: Case) -> float:
-        outputs = examination.predict(Trial(probe), hypothesis)
+        outputs = context.predict(Trial(probe), hypothesis)
         return hypothesis.factor(probe) * outputs[where.output][where.position]
 
     def got(probe: Case) -> float:
-        trial = examination.attempt(probe)
+        trial = context.attempt(probe)
         return np.nan if trial.problem else trial.outputs[where.output][where.position]
 
-    free = tuple(name for name in GREEK if name in case.scalars.keys() - examination.scope.fixed)
+    free = tuple(name for name in GREEK if name in case.scalars.keys() - context.scope.fixed)
     # If the weights are no polynomials, as with a branch on γ, they are still numbers here.
     formulas = None
     for scalars in dict.fromkeys([free, ()]):
-        prober = _Prober(examination, case, scalars)
+        prober = _Prober(context, case, scalars)
         if (right := prober.formula(expected)) is not None:
             if (actual := prober.formula(got)) is not None:
                 return Formulas(right, actual) if actual != right else None
@@ -61,16 +61,16 @@ def recover(
 class _Prober:
     """Finds formulas on cases like this one, as polynomials in `scalars`."""
 
-    def __init__(self, examination: Examination, case: Case, scalars: tuple[str, ...]) -> None:
-        self.examination, self.case, self.scalars = examination, case, scalars
+    def __init__(self, context: CheckContext, case: Case, scalars: tuple[str, ...]) -> None:
+        self.context, self.case, self.scalars = context, case, scalars
         self.zero = case.with_terms(np.zeros_like)
 
     def formula(self, entry: Entry) -> Formula | None:
         def settled(probe: Case) -> float:
-            fit = self.examination.settle(probe)
+            fit = self.context.settle(probe)
             return entry(fit) if fit is not None and fit.scalars == probe.scalars else np.nan
 
-        slack, ordinary = 16 * self.examination.epsilon, _GRID[3 : 3 + len(self.scalars)]
+        slack, ordinary = 16 * self.context.epsilon, _GRID[3 : 3 + len(self.scalars)]
         at_one_point = self._weights(settled, self._variables(), ordinary)
         used = [variable for variable, weight in at_one_point.items() if not abs(weight) < slack**2]
         side = min(self.case.shape[0] + max(2, len(self.scalars)), len(_GRID))
@@ -130,7 +130,7 @@ class _Prober:
                 variables += [Unknown(name, row, in_table, True) for row in np.ndindex(shape[:-1])]
 
         def is_free(variable: Unknown) -> bool:
-            settled = self.examination.settle(_probed(self.zero, variable))
+            settled = self.context.settle(_probed(self.zero, variable))
             return settled is not None and variable.value(settled) == variable.probe
 
         def order(variable: Unknown) -> tuple[int, ...]:
@@ -151,7 +151,7 @@ class _Prober:
                 for name in case.terms()
             }
             point = {name: float(rng.uniform(0.05, 1)) for name in self.scalars}
-            if fresh := self.examination.settle(case.with_arrays(**drawn).with_scalars(**point)):
+            if fresh := self.context.settle(case.with_arrays(**drawn).with_scalars(**point)):
                 yield fresh
 
 

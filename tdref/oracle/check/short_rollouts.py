@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tdref.oracle.check.examination import Examination
+from tdref.oracle.check.context import CheckContext
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.plan import next_rows
@@ -15,21 +15,17 @@ _ADVICE = (
 
 
 def refuse_short_rollouts(
-    examination: Examination, answered: list[Trial], wrong: list[Trial], hypothesis: Hypothesis
+    context: CheckContext, answered: list[Trial], wrong: list[Trial], hypothesis: Hypothesis
 ) -> None:
     """Raise if a pipeline's results are wrong only because of where its rollouts end."""
     case = wrong[0].case
-    if (
-        "case" not in examination.scope.asked
-        or "states" in case.rows
-        or "truncated" not in case.rows
-    ):
+    if "case" not in context.scope.asked or "states" in case.rows or "truncated" not in case.rows:
         return
 
     def fits(trial: Trial, cuts: np.ndarray) -> bool:
         changes = (*hypothesis.changes, lambda plan: plan._replace(stop=plan.stop | cuts))
         cut = hypothesis._replace(changes=changes)
-        return bool(cuts.any()) and examination.fits([trial], cut)
+        return bool(cuts.any()) and context.fits([trial], cut)
 
     # Without episode ends, no other fault and no step spent on a reset can blur the picture.
     unbroken = list(filter(_is_unbroken, wrong))

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from tdref.arguments import ARGUMENTS, CHOICE
 from tdref.oracle.case import Case
-from tdref.oracle.check import naming
+from tdref.oracle.check import fault_search
+from tdref.oracle.check.call_search import find_reading, options_of
+from tdref.oracle.check.context import CheckContext, richest
 from tdref.oracle.check.drawing import offers
-from tdref.oracle.check.examination import Examination, richest
-from tdref.oracle.check.reading import find_reading, options_of
 from tdref.oracle.check.sequences import GROUPING, MASKS
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose.report import outcome_if
@@ -37,17 +37,17 @@ _SWAPPED = (
 
 
 def best_rereading(
-    examination: Examination, failing: list[Trial], declared: Sequence[str], most_faults: int
+    context: CheckContext, failing: list[Trial], declared: Sequence[str], most_faults: int
 ) -> str | None:
     """A hint at the first reading with the fewest faults, if those are at most `most_faults`."""
-    samples = [trial.case for trial in (naming.most_telling_first(failing) or failing)[:2]]
+    samples = [trial.case for trial in (fault_search.most_telling_first(failing) or failing)[:2]]
     best = None
-    for condition, other in _alternatives(examination, failing, other_references=most_faults > 0):
+    for condition, other in _alternatives(context, failing, other_references=most_faults > 0):
         if not other.reference.faults.keys() >= set(declared):
             continue
         # Two cases that failed rule out most readings before all the cases are run.
-        same = other.reference is examination.reference
-        is_alike = same and _shapes(other) == _shapes(examination)
+        same = other.reference is context.reference
+        is_alike = same and _shapes(other) == _shapes(context)
         cases = _adapted(samples, other) if is_alike else [richest(list(other.cases()))]
         sampled = [other.attempt(case) for case in cases]
         if sampled and _faults(other, sampled, declared, most_faults) is not None:
@@ -59,25 +59,25 @@ def best_rereading(
     return best
 
 
-def _shapes(examination: Examination) -> object:
-    return examination.scope.sizes, examination.scope.fixed.get("group_size")
+def _shapes(context: CheckContext) -> object:
+    return context.scope.sizes, context.scope.fixed.get("group_size")
 
 
 def _faults(
-    examination: Examination, trials: list[Trial], declared: Sequence[str], most: int
+    context: CheckContext, trials: list[Trial], declared: Sequence[str], most: int
 ) -> list[str] | None:
     if not trials or any(trial.problem for trial in trials):
         return None
-    trials = naming.most_telling_first(trials)
-    if naming.matching(examination, trials, declared):
+    trials = fault_search.most_telling_first(trials)
+    if fault_search.matching(context, trials, declared):
         return []
-    found = naming.faults(examination, trials, declared, most)
+    found = fault_search.faults(context, trials, declared, most)
     if len(trials) <= 2:  # Too few to tell variants apart, but enough to rule them out.
         return [] if found else None
     return found.names or None
 
 
-def _adapted(cases: list[Case], other: Examination) -> Iterator[Case]:
+def _adapted(cases: list[Case], other: CheckContext) -> Iterator[Case]:
     form = other.scope.form
     for case in cases:
         case = case.with_columns(slice(None if "B" in form.layout else 1)).with_form(form)
@@ -88,40 +88,38 @@ def _adapted(cases: list[Case], other: Examination) -> Iterator[Case]:
 
 
 def _alternatives(
-    examination: Examination, failing: list[Trial], other_references: bool
-) -> Iterator[tuple[str, Examination]]:
-    reference, scope, subject = examination.reference, examination.scope, examination.subject
+    context: CheckContext, failing: list[Trial], other_references: bool
+) -> Iterator[tuple[str, CheckContext]]:
+    reference, scope, subject = context.reference, context.scope, context.subject
     if "table" not in reference.outputs:
-        yield "with its sign flipped: δ is target − estimate", replace(examination, sign=-1)
+        yield "with its sign flipped: δ is target − estimate", replace(context, sign=-1)
     if reference.outputs[0] not in ("table", "loss"):
-        yield "with its output reversed in time", replace(examination, time_step=-1)
-    if form := find_reading(examination, {"array", "returns"}):
-        before = options_of(examination, examination)
-        options = (
-            item for item in options_of(form, examination).items() if item not in before.items()
-        )
+        yield "with its output reversed in time", replace(context, time_step=-1)
+    if form := find_reading(context, {"array", "returns"}):
+        before = options_of(context, context)
+        options = (item for item in options_of(form, context).items() if item not in before.items())
         yield "with " + ", ".join(f"{name}={json.dumps(value)}" for name, value in options), form
     # A wrong layout shows at once. A fault in long or wide input would only hide in another.
     fails_early = any(trial.case.shape[0] <= 3 and trial.case.shape[1] == 1 for trial in failing)
     layouts = sorted(reference.layouts, key=lambda layout: "B" not in layout)  # Keep a batch.
     for layout in layouts if fails_early and not scope.sees("time_axis") else ():
         if layout != scope.form.layout:
-            yield f'with layout="{layout}"', examination.with_form(layout=layout)
+            yield f'with layout="{layout}"', context.with_form(layout=layout)
 
     for masks in MASKS[1:] if "mask" in scope.asked and scope.masks == "gaps" else ():
         padding = "both sides" if masks == "both" else f"the {masks}"
         condition = f'with masks="{masks}", if your masks are never more than padding on {padding}'
-        yield condition, replace(examination, scope=replace(scope, masks=masks))
+        yield condition, replace(context, scope=replace(scope, masks=masks))
 
     # Code that is right in its own run may have a size built in.
     if "groups" in reference.parameters and scope.stated.isdisjoint(GROUPING):
         for size in (4, 8, 16):
             pinned = replace(scope, fixed={**scope.fixed, "group_size": size})
-            yield f'with fixed={{"group_size": {size}}}', replace(examination, scope=pinned)
+            yield f'with fixed={{"group_size": {size}}}', replace(context, scope=pinned)
     for array, sizes in _USUAL_SIZES.items():
         if array in reference.parameters and not (scope.sizes or reference.sizes(scope.asked)):
             condition = f"with sizes={json.dumps(sizes)}, if it never gets other sizes"
-            yield condition, replace(examination, scope=replace(scope, sizes=sizes))
+            yield condition, replace(context, scope=replace(scope, sizes=sizes))
 
     # Sarsa for Q-learning, say.
     for sibling in REFERENCES.values() if other_references else ():
@@ -132,12 +130,12 @@ def _alternatives(
             and sibling is not reference
             and scope.asked <= set(offers(sibling))
         ):
-            yield f"with against=tdref.{sibling.name}", replace(examination, reference=sibling)
+            yield f"with against=tdref.{sibling.name}", replace(context, reference=sibling)
 
-    def given(**views: str) -> Examination:
+    def given(**views: str) -> CheckContext:
         renamed = subject.given(**views)
         asked = scope.asked | set(views.values())
-        return replace(examination, subject=renamed, scope=replace(scope, asked=asked))
+        return replace(context, subject=renamed, scope=replace(scope, asked=asked))
 
     unasked = set(offers(reference)) - scope.asked
     if "next_values" in scope.asked:  # Then it need not be right by way of its rewards.
@@ -156,4 +154,4 @@ def _alternatives(
             pinned = replace(scope, fixed={**scope.fixed, name: value})
             kind = f"it uses {value} traces" if name == "trace" else "if that is what you meant"
             condition = f'with fixed={{"{name}": {value!r}}}: {kind}'.replace("'", '"')
-            yield condition, replace(examination, scope=pinned)
+            yield condition, replace(context, scope=pinned)

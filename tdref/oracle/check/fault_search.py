@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from tdref.oracle.case import Case
-from tdref.oracle.check.examination import Examination
+from tdref.oracle.check.context import CheckContext
 from tdref.oracle.check.schedule import MEDIUM
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose import search, tolerance
@@ -25,19 +25,17 @@ def most_telling_first(trials: Iterable[Trial]) -> list[Trial]:
     return sorted(answered, key=lambda trial: trial.case.shape[0] != MEDIUM)
 
 
-def _hypotheses(examination: Examination, names: Iterable[str]) -> Iterator[Hypothesis]:
-    reference, names = examination.reference, set(names)
+def _hypotheses(context: CheckContext, names: Iterable[str]) -> Iterator[Hypothesis]:
+    reference, names = context.reference, set(names)
     faults = (fault for name, fault in reference.faults.items() if name in names)
-    return search.hypotheses(faults, reference.styles(examination.scope.asked))
+    return search.hypotheses(faults, reference.styles(context.scope.asked))
 
 
-def _match(
-    examination: Examination, trials: list[Trial], unscaled: Hypothesis
-) -> Hypothesis | None:
+def _match(context: CheckContext, trials: list[Trial], unscaled: Hypothesis) -> Hypothesis | None:
     """The hypothesis at a scale that explains every trial. Reorders `trials` to fail faster."""
     probe = next((trial for trial in trials if trial.case.shape[0] == MEDIUM), trials[0])
-    for hypothesis in examination.scaled(unscaled, probe):
-        k = next((k for k, t in enumerate(trials) if examination.discrepancy(t, hypothesis)), None)
+    for hypothesis in context.scaled(unscaled, probe):
+        k = next((k for k, t in enumerate(trials) if context.discrepancy(t, hypothesis)), None)
         if k is None:
             return hypothesis
         if k > 1:
@@ -45,44 +43,36 @@ def _match(
     return None
 
 
-def matching(
-    examination: Examination, trials: list[Trial], names: Iterable[str]
-) -> Hypothesis | None:
+def matching(context: CheckContext, trials: list[Trial], names: Iterable[str]) -> Hypothesis | None:
     """A form of these faults that explains every trial."""
-    match = partial(_match, examination, list(trials))
-    return next(filter(None, map(match, _hypotheses(examination, names))), None)
+    match = partial(_match, context, list(trials))
+    return next(filter(None, map(match, _hypotheses(context, names))), None)
 
 
-def nearest(examination: Examination, trials: list[Trial], names: Sequence[str]) -> Hypothesis:
+def nearest(context: CheckContext, trials: list[Trial], names: Sequence[str]) -> Hypothesis:
     """The form of the declared faults that the subject is held to."""
     if not trials:
-        return next(_hypotheses(examination, names))
-    found = matching(examination, trials, names)
+        return next(_hypotheses(context, names))
+    found = matching(context, trials, names)
     if found is None:
         sample = trials[:: max(1, len(trials) // 24)]
         return min(
-            (
-                t
-                for each in _hypotheses(examination, names)
-                for t in examination.scaled(each, trials[0])
-            ),
-            key=lambda hypothesis: sum(
-                bool(examination.discrepancy(t, hypothesis)) for t in sample
-            ),
+            (t for each in _hypotheses(context, names) for t in context.scaled(each, trials[0])),
+            key=lambda hypothesis: sum(bool(context.discrepancy(t, hypothesis)) for t in sample),
         )
     # Some forms change nothing for this reference. A subject must show what it declares.
     for name in names:
-        if matching(examination, trials, set(names) - {name}):
-            own = examination.reference.faults[name].forms
+        if matching(context, trials, set(names) - {name}):
+            own = context.reference.faults[name].forms
             for form in own:
                 swapped = tuple(form if each in own else each for each in found.changes)
-                if not examination.fits(trials, found._replace(changes=swapped)):
+                if not context.fits(trials, found._replace(changes=swapped)):
                     return found._replace(changes=swapped)
     return found
 
 
 def faults(
-    examination: Examination,
+    context: CheckContext,
     trials: list[Trial],
     declared: Sequence[str],
     most: int = 2,
@@ -92,14 +82,14 @@ def faults(
 
     Given the `standard` that the subject was held to, a fault may explain only part of the rest.
     """
-    reference, match = examination.reference, partial(_match, examination, list(trials))
+    reference, match = context.reference, partial(_match, context, list(trials))
     if not declared and match(Hypothesis(changes=_UNCHANGED)):
         return search.Found()
-    styles = reference.styles(examination.scope.asked)
+    styles = reference.styles(context.scope.asked)
     found = search.search(reference.faults, match, declared=declared, styles=styles, most=most)
     if found or standard is None:
         return found
-    mends = cache(_mending(examination, standard))
+    mends = cache(_mending(context, standard))
     rivals = list(filter(mends, search.singles(reference.faults, declared, styles)))
 
     def mends_beside_rivals(hypothesis: Hypothesis) -> set[int]:
@@ -119,7 +109,7 @@ def faults(
     return replace(found, hypotheses=[t._replace(scale=standard.scale) for t in found.hypotheses])
 
 
-def _mending(examination: Examination, standard: Hypothesis) -> Callable[[Hypothesis], set[int]]:
+def _mending(context: CheckContext, standard: Hypothesis) -> Callable[[Hypothesis], set[int]]:
     """The trials that show a fault to be real, though one without a name acts beside it.
 
     Many faults agree on a short case, on one pattern of ends, or at one value of a scalar. So a
@@ -127,11 +117,11 @@ def _mending(examination: Examination, standard: Hypothesis) -> Callable[[Hypoth
     """
 
     def right_entries(trial: Trial, hypothesis: Hypothesis) -> np.ndarray:
-        comparisons = examination.comparisons(trial, hypothesis._replace(scale=standard.scale))
+        comparisons = context.comparisons(trial, hypothesis._replace(scale=standard.scale))
         return ~np.array([tolerance.wrong_entries(*each[1:]) for each in comparisons])
 
     standard = standard._replace(changes=standard.changes + _UNCHANGED)
-    judged = [(trial, right_entries(trial, standard)) for trial in _ordinary_trials(examination)]
+    judged = [(trial, right_entries(trial, standard)) for trial in _ordinary_trials(context)]
     wrong = [trial for trial, right in judged if not right.all()]
 
     def mends(hypothesis: Hypothesis) -> set[int]:
@@ -148,12 +138,12 @@ def _mending(examination: Examination, standard: Hypothesis) -> Callable[[Hypoth
     return mends
 
 
-def _ordinary_trials(examination: Examination) -> list[Trial]:
+def _ordinary_trials(context: CheckContext) -> list[Trial]:
     """Fresh trials, each with other ends, where no rate or repeated number can hide a term."""
     by_ends: dict[object, Case] = {}
-    for seed in range(examination.scope.seed, examination.scope.seed + _SEEDS):
-        scope = replace(examination.scope, seed=seed, max_steps=MEDIUM)
-        for case in replace(examination, scope=scope).cases():
+    for seed in range(context.scope.seed, context.scope.seed + _SEEDS):
+        scope = replace(context.scope, seed=seed, max_steps=MEDIUM)
+        for case in replace(context, scope=scope).cases():
             rates = {"gamma", "lam", "alpha"} & {*case.scalars, *case.rows}
             terms = case.raw(case.terms()[0])
             if (
@@ -163,7 +153,7 @@ def _ordinary_trials(examination: Examination) -> list[Trial]:
             ):
                 flags = b"".join(x.tobytes() for x in case.rows.values() if x.dtype == bool)
                 by_ends.setdefault(flags or case, case)
-    return most_telling_first(map(examination.attempt, by_ends.values()))
+    return most_telling_first(map(context.attempt, by_ends.values()))
 
 
 def _varying(trials: list[Trial]) -> set[str]:

@@ -30,7 +30,7 @@ class Comparison(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Examination:
+class CheckContext:
     subject: Subject
     reference: Reference
     scope: Scope
@@ -164,14 +164,14 @@ class Examination:
         )
         return [hypothesis._replace(scale=scale) for scale in scales]
 
-    def with_subject(self, subject: Subject) -> "Examination":
+    def with_subject(self, subject: Subject) -> "CheckContext":
         scope = replace(self.scope, asked=frozenset(subject.views.values()))
         return replace(self, subject=subject, scope=scope)
 
-    def with_form(self, **changes: Any) -> "Examination":
+    def with_form(self, **changes: Any) -> "CheckContext":
         return replace(self, scope=replace(self.scope, form=replace(self.scope.form, **changes)))
 
-    def at_precision(self, dtype: str) -> "Examination":
+    def at_precision(self, dtype: str) -> "CheckContext":
         return replace(self, epsilon=EPSILON[dtype])
 
 

@@ -13,10 +13,10 @@ from itertools import combinations, islice, product, takewhile
 from typing import Any
 
 from tdref.oracle.case import Case
+from tdref.oracle.check.context import CheckContext
 from tdref.oracle.check.drawing import offers
-from tdref.oracle.check.examination import Examination
 from tdref.oracle.check.fairness import ANY_END, ends
-from tdref.oracle.check.outputs import Fit, best_fit, read_any_outputs
+from tdref.oracle.check.output_names import Fit, best_fit, read_any_outputs
 from tdref.oracle.check.schedule import ALL_ENDS
 from tdref.oracle.check.subject import Subject
 from tdref.oracle.check.trial import Problem, subject_frames
@@ -26,18 +26,18 @@ _RIVAL_LAYOUTS = (("T",), ("TB", "BT"), ("TB1", "BT1"), ("T1",))
 _PROBES = 3
 
 
-def find_reading(first: Examination, free: set[str]) -> Examination | None:
+def find_reading(first: CheckContext, free: set[str]) -> CheckContext | None:
     """Another reading of a subject that failed as it was first read, if one suits it better.
 
     `free` holds those of "layout", "array" and "returns" that the user left open.
     """
     search = Search(first.with_subject(first.subject.given(**first.subject.spare)), free)
     fit = search.running()
-    found = fit.examination if fit else search.nearest_to_running()
+    found = fit.context if fit else search.nearest_to_running()
     return found if found and options_of(found, first) != options_of(first, first) else None
 
 
-def options_of(reading: Examination, first: Examination) -> dict[str, Any]:
+def options_of(reading: CheckContext, first: CheckContext) -> dict[str, Any]:
     """The options of `check` that tdref chose, other than their defaults."""
     subject, form, plain = reading.subject, reading.scope.form, first.scope.form
     names = {k: view for k, view in subject.views.items() if k != view and k not in subject.named}
@@ -51,7 +51,7 @@ def options_of(reading: Examination, first: Examination) -> dict[str, Any]:
     return {option: value for option, value in options.items() if value}
 
 
-def with_spare_views(first: Examination) -> Examination:
+def with_spare_views(first: CheckContext) -> CheckContext:
     """The subject with its optional parameters filled too, where that tests more and it runs."""
     scope, told = first.scope, ends(first.reference, first.scope)
     views = {
@@ -67,10 +67,10 @@ def with_spare_views(first: Examination) -> Examination:
 class Search:
     """Tries readings of a subject. `stuck` lists those under which it did not run."""
 
-    def __init__(self, first: Examination, free: set[str]) -> None:
+    def __init__(self, first: CheckContext, free: set[str]) -> None:
         self.first, self.free = first, free
         self.cases: dict[Any, list[Case]] = {}
-        self.stuck: list[tuple[Examination, Problem]] = []
+        self.stuck: list[tuple[CheckContext, Problem]] = []
 
     def running(self) -> Fit | None:
         """The plainest reading under which the subject answers every probe, or else some."""
@@ -78,12 +78,12 @@ class Search:
         for rivals in self._readings():
             fits = [fit for fit in map(self._fit, rivals) if fit]
             best = min(fits, key=lambda fit: (-fit.answered, fit.distance), default=None)
-            if best and best.answered == len(self._probes(best.examination)):
+            if best and best.answered == len(self._probes(best.context)):
                 return best
             partial = partial or best
         return partial
 
-    def _readings(self) -> Iterator[list[Examination]]:
+    def _readings(self) -> Iterator[list[CheckContext]]:
         """From the plainest on, those that only their results can tell apart."""
         first = self.first
         layout = first.scope.form.layout
@@ -104,10 +104,10 @@ class Search:
                         for rival, layout in product(_rivals(subject, first), layouts)
                     ]
 
-    def nearest_to_running(self) -> Examination | None:
+    def nearest_to_running(self) -> CheckContext | None:
         """For a subject that runs on nothing, the form in which it gets furthest."""
 
-        def lines_reached(reading: Examination) -> list[float]:
+        def lines_reached(reading: CheckContext) -> list[float]:
             arguments = reading.subject.arguments(self._probes(reading)[0])
             try:
                 reading.subject.call(arguments)
@@ -131,15 +131,15 @@ class Search:
             if library == "list" or is_ready:
                 yield library
 
-    def _fit(self, reading: Examination) -> Fit | None:
+    def _fit(self, reading: CheckContext) -> Fit | None:
         rename = "returns" in self.free
-        attempt = read_any_outputs if rename else Examination.attempt
+        attempt = read_any_outputs if rename else CheckContext.attempt
         trials = [attempt(reading, case) for case in self._probes(reading)]
         self.stuck += [(reading, trial.problem) for trial in trials if trial.problem][:1]
         answered = [trial for trial in trials if not trial.problem]
         return best_fit(reading, answered, rename) if answered else None
 
-    def _probes(self, reading: Examination) -> list[Case]:
+    def _probes(self, reading: CheckContext) -> list[Case]:
         form = reading.scope.form
         key = reading.scope.asked, "B" in form.layout
         if key not in self.cases:
@@ -147,7 +147,7 @@ class Search:
         return [case.with_form(form) for case in self.cases[key]]
 
 
-def probes(reading: Examination) -> list[Case]:
+def probes(reading: CheckContext) -> list[Case]:
     """A few cases whose axes differ in size, so that no wrong shape fits by broadcasting."""
     least, batched = min(4, reading.scope.max_steps or 4), "B" in reading.scope.form.layout
     telling = (
@@ -168,7 +168,7 @@ def _would_hide(array: str, problem: Problem, subject: Subject) -> bool:
     return array == "list" and "truth value" in problem.detail and not flags.isdisjoint(tested)
 
 
-def _shapes(first: Examination) -> Iterator[Subject]:
+def _shapes(first: CheckContext) -> Iterator[Subject]:
     """The subject as it is named, then with the same numbers in other shapes."""
     subject, asked, offered = first.subject, first.scope.asked, offers(first.reference)
     is_singular = subject.parameter("next_critics") not in ("next_critics", "next_qs")
@@ -194,7 +194,7 @@ def _shapes(first: Examination) -> Iterator[Subject]:
             yield subject.given(**dict(chosen))
 
 
-def _rivals(subject: Subject, first: Examination) -> Iterator[Subject]:
+def _rivals(subject: Subject, first: CheckContext) -> Iterator[Subject]:
     """The subject, and the other readings that its own names leave open."""
     yield subject
     last, dones = subject.parameter("last_value"), subject.parameter("dones")

@@ -6,14 +6,14 @@ from itertools import product
 import numpy as np
 
 from tdref.oracle.case import Case
-from tdref.oracle.check.examination import Examination
+from tdref.oracle.check.context import CheckContext
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.formula import GREEK
 
 
 def is_unrepeatable(
-    examination: Examination, trials: list[Trial], failed: Trial, hypothesis: Hypothesis
+    context: CheckContext, trials: list[Trial], failed: Trial, hypothesis: Hypothesis
 ) -> bool:
     """Whether a case that failed gives another result at another time."""
 
@@ -25,18 +25,18 @@ def is_unrepeatable(
                 output,
                 other.outputs[name],
                 rtol=0,
-                atol=2 * examination.allowance(failed, output, hypothesis),
+                atol=2 * context.allowance(failed, output, hypothesis),
                 equal_nan=True,
             )
             for name, output in failed.outputs.items()
         )
 
     repeats = [trial for trial in trials if trial.case is failed.case]
-    return any(map(differs, [*repeats, *map(examination.attempt, [failed.case] * 2)]))
+    return any(map(differs, [*repeats, *map(context.attempt, [failed.case] * 2)]))
 
 
 def remembered(
-    examination: Examination, trials: list[Trial], hypothesis: Hypothesis
+    context: CheckContext, trials: list[Trial], hypothesis: Hypothesis
 ) -> Callable[[Case], Case] | None:
     """If the subject keeps using the weights or flags of an earlier call: which call that was."""
     first = trials[0].case
@@ -58,7 +58,7 @@ def remembered(
             for trial in trials
             if trial.problem is None
         )
-        if examination.fits(stale, hypothesis):
+        if context.fits(stale, hypothesis):
             return earlier
     return None
 
