@@ -46,6 +46,7 @@ Choice = TypeVar("Choice")
 _LONGEST = 256
 _PACKING = ("next_values", "terminated", "truncated")
 _RARE = {"vtrace": ("pg_rho_max",), "token_gae": _PACKING, "token_returns": _PACKING}
+_RARE |= {"grpo_advantages": ("mask",), "rloo_advantages": ("mask",)}
 _RATES = [1.0, 0.0, 2.0**-12, 0.9, 0.95, 0.99] * 8 + [count / 64 for count in range(1, 64)]
 
 

@@ -47,6 +47,7 @@ def nearest_root(value: Fraction) -> Fraction:
 
 _EXAMPLE: dict[Any, Any] = {n: 3, ddof: 1, eps: 0, i: 1, ROOT: nearest_root, mask: [1, 1, 1]}
 _EXAMPLE |= {R: [1, 3, 5], X: [1, 3, 5]}
+_KEPT = r"_{\mathrm{kept}}"  # Marks the statistics of a group whose mask leaves some scores out.
 
 
 @cache
@@ -57,10 +58,14 @@ def _defined(shown: str, value: Term) -> Term:
 class Group:
     """An estimator's row on n members. Its first total may be any number, as after rounding."""
 
-    def __init__(self, estimator: Estimator, entry: Term, name: str, label: str = "") -> None:
+    def __init__(
+        self, estimator: Estimator, entry: Term, name: str, label: str = "", masked: bool = False
+    ) -> None:
         self.estimator, self.entry, self._name, self._label = estimator, entry, name, label
-        self.kept = mask(i) if "mask" in estimator.row.names else term(1)
-        self.count = _defined(r"\mathrm{count}", self.total(self.kept))
+        self.kept = mask(i) if masked else term(1)
+        self.masked = masked
+        count_label = label if label == _KEPT else ""
+        self.count = _defined(rf"\mathrm{{count}}{count_label}", self.total(self.kept))
         self.mean = self._named("mean", self.total(self.kept * entry) / self.count)
         squares = self.total(self.kept * (entry - self.mean) ** 2)
         self.variance = self._named("var", squares / (self.count - ddof))
@@ -73,7 +78,8 @@ class Group:
         return Sum(j, n, value.at({i: j}))
 
     def _row(self, *sums: Value) -> list[Term]:
-        return row_of(self.estimator, *sums, at=i, **{self.estimator.row.names[0]: self.entry})
+        entry = {self.estimator.row.names[0]: self.entry}
+        return row_of(self.estimator, *sums, at=i, mask=mask(i) if self.masked else True, **entry)
 
     def closed(self, title: str, formula: Term, *given: Condition) -> Derivation:
         """The row's result is the formula, in which `_hole` stands for the variance."""
@@ -119,7 +125,10 @@ def _spread(group: Group, deviation: Term) -> list[Condition]:
 
 def _grpo(title: str, group: Group) -> Derivation:
     deviation = ROOT(_hole) + eps
-    return group.closed(title, (group.entry - group.mean) / deviation, *_spread(group, deviation))
+    centred = group.entry - group.mean
+    if group.masked:
+        centred = group.kept * centred
+    return group.closed(title, centred / deviation, *_spread(group, deviation))
 
 
 @theorem(
@@ -147,7 +156,12 @@ def grpo() -> list[Part]:
         (..., "GRPO", closed),
         given=closed.conditions,
     )
-    return [centred, closed, group.sums_to_zero("The group's sum", closed), unmoved]
+    kept = Group(code.CENTRED, R(i), "centred,kept", _KEPT, masked=True)
+    left_out = [
+        kept.closed("Without scaling, with a mask", mask(i) * (R(i) - kept.mean)),
+        _grpo("GRPO, with a mask", Group(code.GRPO, R(i), "GRPO,kept", _KEPT, masked=True)),
+    ]
+    return [centred, closed, group.sums_to_zero("The group's sum", closed), unmoved, *left_out]
 
 
 @theorem(
@@ -178,7 +192,14 @@ def rloo() -> list[Part]:
         (..., "only one term has j = i", picked(j, R(j), member.at({}))),
         given=[*scaled.conditions, member],
     )
-    return [scaled, left_out]
+    return [scaled, left_out, _masked_rloo()]
+
+
+def _masked_rloo() -> Derivation:
+    group = Group(code.RLOO, R(i), "RLOO,kept", _KEPT, masked=True)
+    others = nonzero("another member is kept", group.count - 1, _EXAMPLE)
+    formula = mask(i) * group.count / (group.count - 1) * (R(i) - group.mean)
+    return group.closed("RLOO, with a mask", formula, others)
 
 
 def _whitened(title: str, group: Group) -> Derivation:
@@ -197,10 +218,12 @@ def _whitened(title: str, group: Group) -> Derivation:
 def whitening() -> list[Part]:
     """The sums run over kept entries alone, and a masked entry gets 0. All that is assumed of the
     square root is that its square is the variance."""
-    group, padding = Group(code.WHITENED, X(i), "white"), Function(r"\mathrm{pad}_#1")
+    group, padding = Group(code.WHITENED, X(i), "white", masked=True), Function(r"\mathrm{pad}_#1")
     closed = _whitened("Whitening", group)
     with_padding = X(i) + (1 - mask(i)) * padding(i)
-    padded = _whitened("", Group(code.WHITENED, with_padding, "padded", r"_{\mathrm{p}}"))
+    padded = _whitened(
+        "", Group(code.WHITENED, with_padding, "padded", r"_{\mathrm{p}}", masked=True)
+    )
     unread = derive(
         "Padding changes nothing",
         equal(padded.claim.left, closed.claim.left),
@@ -238,12 +261,12 @@ def _by_group(given: Given, proved: Derivation, ids: list[Any]) -> list[Any]:
 @predicts(tdref.grpo_advantages, own_tie=True)
 def _grpo_advantages(given: Given) -> list[Any]:
     title = "GRPO" if given.arguments["scale"] else "Without scaling"
-    return _by_group(given, grpo[title], given.arguments["groups"])
+    return _by_group(given, grpo[f"{title}, with a mask"], given.arguments["groups"])
 
 
 @predicts(tdref.rloo_advantages, own_tie=True)
 def _rloo_advantages(given: Given) -> list[Any]:
-    return _by_group(given, rloo["RLOO"], given.arguments["groups"])
+    return _by_group(given, rloo["RLOO, with a mask"], given.arguments["groups"])
 
 
 @predicts(tdref.whiten, own_tie=True)

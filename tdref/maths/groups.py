@@ -1,14 +1,21 @@
-"""Scores measured against their group, and values against their batch.
+"""Scores compared with their group, and values compared with their batch.
 
-A row here sees four sums over its group, and returns what it adds to each.
+A row function here takes one entry and four sums over its group. It returns the entry's result,
+and then what the entry adds to each sum. The sums are:
+
+- `count`: the number of entries.
+- `total`: their sum, which gives a rough mean.
+- `residue`: the sum of their distances from the rough mean. Only rounding makes it differ from 0.
+- `squares`: the sum of the squares of those distances.
+
+An entry whose `mask` is false adds nothing, and its result is 0.
 """
 
 from typing import Any
 
-import numpy as np
-
-from tdref.arrays import Array, is_jax, is_tensor
+from tdref.arrays import Array
 from tdref.engines.estimator import Estimator, Groups
+from tdref.engines.group_ids import as_group_numbers
 from tdref.engines.jit import step
 from tdref.engines.operations import quotient, root
 from tdref.maths.steps import Number, Numbers
@@ -16,13 +23,15 @@ from tdref.maths.steps import Number, Numbers
 
 @step
 def centred_row(
-    scores: Number, count: Number, total: Number, residue: Number, squares: Number
+    scores: Number, mask: bool, count: Number, total: Number, residue: Number, squares: Number
 ) -> Numbers:
-    """A score less its group's mean.
+    """A score minus its group's mean.
 
-    `residue` is what rounding left in the first mean. Without it, equal scores would not give 0,
-    and dividing by their tiny deviation would make much of that.
+    Without the correction by `residue`, equal scores would not give exactly 0, and dividing by
+    their tiny standard deviation would magnify that error.
     """
+    if not mask:
+        return 0, 0, 0, 0, 0
     rough = scores - quotient(total, count)
     return rough - quotient(residue, count), 1, scores, rough, rough * rough
 
@@ -38,21 +47,22 @@ def grpo_row(
     scores: Number,
     ddof: Number,
     eps: Number,
+    mask: bool,
     count: Number,
     total: Number,
     residue: Number,
     squares: Number,
 ) -> Numbers:
-    centred, one, score, rough, square = centred_row(scores, count, total, residue, squares)
+    centred, one, score, rough, square = centred_row(scores, mask, count, total, residue, squares)
     scale = quotient(1, root(variance(count, residue, squares, ddof)) + eps)
-    return centred * scale, one, score, rough, square
+    return centred * scale if mask else 0, one, score, rough, square
 
 
 @step
 def rloo_row(
-    scores: Number, count: Number, total: Number, residue: Number, squares: Number
+    scores: Number, mask: bool, count: Number, total: Number, residue: Number, squares: Number
 ) -> Numbers:
-    centred, one, score, rough, square = centred_row(scores, count, total, residue, squares)
+    centred, one, score, rough, square = centred_row(scores, mask, count, total, residue, squares)
     return centred * quotient(count, count - 1), one, score, rough, square
 
 
@@ -67,9 +77,9 @@ def whitened_row(
     residue: Number,
     squares: Number,
 ) -> Numbers:
-    centred, one, value, rough, square = centred_row(values, count, total, residue, squares)
+    centred, one, value, rough, square = centred_row(values, mask, count, total, residue, squares)
     scale = quotient(1, root(variance(count, residue, squares, ddof) + eps))
-    return (centred * scale, one, value, rough, square) if mask else (0, 0, 0, 0, 0)
+    return centred * scale if mask else 0, one, value, rough, square
 
 
 _GROUPS = Groups(carries=4, by="groups")
@@ -83,50 +93,39 @@ def grpo_advantages(
     scores: Array,
     *,
     groups: Array,
+    mask: Array | None = None,
     scale: bool = True,
     ddof: int = 1,
     eps: Any = 1e-6,
     differentiable: bool = False,
 ) -> Array:
-    """Each score less its group's mean, over the group's deviation plus `eps`.
+    """Each score minus its group's mean, divided by the group's standard deviation plus `eps`.
 
     A group of one, or of equal scores, gives exactly 0.
 
     Args:
         scores: The reward of each sampled response.
         groups: The id of each response's prompt: whole numbers or strings, in any order.
+        mask: True for the scores that count. The others are left out of their groups: they are
+            not read, and their result is 0. To leave out NaN scores, pass `scores == scores`.
         scale: False leaves out the division.
         ddof: 1 divides the squares by n − 1, as torch does, and 0 by n, as NumPy does.
-        eps: Added to the deviation.
+        eps: Added to the standard deviation.
     """
+    ids = as_group_numbers(groups)
     if scale:
-        return GRPO(scores, ddof, eps, _numbered(groups), differentiable=differentiable)
-    return CENTRED(scores, _numbered(groups), differentiable=differentiable)
+        return GRPO(scores, ddof, eps, mask, ids, differentiable=differentiable)
+    return CENTRED(scores, mask, ids, differentiable=differentiable)
 
 
-def rloo_advantages(scores: Array, *, groups: Array, differentiable: bool = False) -> Array:
-    """Each score less the mean of the others in its group. A group of one gives 0.
+def rloo_advantages(
+    scores: Array, *, groups: Array, mask: Array | None = None, differentiable: bool = False
+) -> Array:
+    """Each score minus the mean of the others in its group. A group of one gives 0.
 
     The arguments are those of `grpo_advantages`.
     """
-    return RLOO(scores, _numbered(groups), differentiable=differentiable)
-
-
-def _numbered(groups: Array) -> Array:
-    """Trainers often name a prompt by a UUID, or by a hash too long for 32 bits."""
-    if groups is None or is_tensor(groups) or is_jax(groups):
-        return groups
-    ids = np.asarray(groups)
-    if ids.dtype.kind in "OSU" or _too_long_for_jax(ids):
-        return np.unique(ids, return_inverse=True)[1].reshape(ids.shape)
-    return groups
-
-
-def _too_long_for_jax(ids: np.ndarray) -> bool:
-    """Its 32 bits would merge them. Floats hold fewer whole numbers than integers do."""
-    if ids.dtype.kind not in "iuf" or not ids.size or -(2**24) <= ids.min() <= ids.max() <= 2**24:
-        return False
-    return bool(np.isfinite(ids).all() and (ids == ids.round()).all())
+    return RLOO(scores, mask, as_group_numbers(groups), differentiable=differentiable)
 
 
 def whiten(
@@ -137,7 +136,7 @@ def whiten(
     eps: Any = 1e-8,
     differentiable: bool = False,
 ) -> Array:
-    """Each value less the mean, over the root of the variance plus `eps`. No axis is special.
+    """Each value minus the mean, divided by √(variance + `eps`). No axis is special.
 
     Args:
         values: The numbers to whiten, such as the advantages of a whole batch.

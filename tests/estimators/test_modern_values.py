@@ -170,6 +170,32 @@ def test_equal_scores_give_exactly_0(run, dtype):
     assert not np.asarray(run(tdref.whiten, values=scores[-300:], eps=0)).any()
 
 
+@on_every_engine
+def test_a_masked_score_is_left_out_of_its_group(run):
+    unread = 1e9 if run is on_fractions else nan
+    scores = np.array([1.0, unread, 3, 7, unread, unread, 5])
+    mask = np.array([1, 0, 1, 1, 0, 0, 1], bool)
+    given = {"scores": scores, "groups": np.array([0, 0, 0, 1, 1, 2, 0]), "mask": mask}
+    close(run(tdref.grpo_advantages, **given, eps=0), [-1, 0, 0, 0, 0, 0, 1])
+    close(run(tdref.grpo_advantages, **given, scale=False), [-2, 0, 0, 0, 0, 0, 2])
+    close(run(tdref.rloo_advantages, **given), [-3, 0, 0, 0, 0, 0, 3])
+
+
+@pytest.mark.parametrize("function", [tdref.grpo_advantages, tdref.rloo_advantages])
+def test_a_masked_score_gives_0_even_if_its_group_holds_nan(function):
+    result = function([nan, 1, 2], groups=[0, 0, 0], mask=[1, 1, 0])
+    assert_allclose(result, [nan, nan, 0])
+
+
+def test_string_ids_under_torch_compile():
+    def rloo(scores):
+        return tdref.rloo_advantages(scores, groups=["b", "a", "b"])
+
+    torch.compiler.reset()
+    whole = torch.compile(rloo, fullgraph=True, backend="eager")
+    assert whole(torch.tensor([1.0, 5, 4])).tolist() == [-3, 0, 3]
+
+
 def test_a_group_may_come_back_later():
     assert tdref.rloo_advantages([0, 1, 0, 3], groups=[0, 2, 1, 2]).tolist() == [0, -2, 0, 2]
 
@@ -198,13 +224,25 @@ def test_the_default_eps_is_tiny_and_fractions_stay_exact():
     [
         ["b", "a", "b"],
         np.array(["b", "a", "b"], object),
+        np.array(["b", "a", "b"]),
+        [1, "1", 1],
+        np.array([1, "1", 1], object),
+        [2**63 + 1, 2**63 + 2, 2**63 + 1],
+        [2**63 + 1, -5, 2**63 + 1],
+        [torch.tensor(7), torch.tensor(8), 7.0],
         [2**40, 0, 2**40],
+        np.array([2**40, 0, 2**40]),
+        np.array([-(2.0**24), -(2.0**24) - 1, -(2.0**24)]),
         [-(2.0**24), -(2.0**24) - 1, -(2.0**24)],
     ],
 )
 def test_ids_of_any_kind(run, ids):
     rloo = partial(tdref.rloo_advantages, groups=ids)
     assert run(rloo, scores=np.array([1.0, 5, 4])).tolist() == [-3, 0, 3]
+
+
+def test_ids_that_no_numpy_integer_holds_stay_apart():
+    assert not tdref.rloo_advantages([1.0, 2, 4], groups=[2**63 + 1, 2**63 + 2, -5]).any()
 
 
 @on_every_engine

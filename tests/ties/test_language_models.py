@@ -55,7 +55,7 @@ def test_grpo(scores, ddof, shift):
 @given(data=st.data())
 def test_groups_of_any_size(function, data):
     """Groups of one and groups of equal scores too, of which the theorems say nothing."""
-    case = converted(data.draw(arguments_for(function)), np.ravel)
+    case = converted(data.draw(arguments_for(function, rare=True)), np.ravel)
     assert_close(function(**case), predict(function, **converted(exact(case), np.ndarray.tolist)))
 
 

@@ -4,6 +4,8 @@ The deviation may use either ddof and any usual ε, so a result is held to a ran
 """
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
+from inspect import Parameter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +78,14 @@ def _moments(values: np.ndarray, ids: np.ndarray) -> _Moments:
 
 class Grouped(Reference):
     on_request = ("eps",)
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """A subject's `mask` beside `groups` marks tokens, and not scores to leave out."""
+        parameters = dict(super().parameters)
+        if "groups" in parameters:
+            del parameters["mask"]
+        return parameters
 
     def plan(self, case: Case) -> Plan:
         return Plan(case)
