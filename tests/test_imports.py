@@ -68,7 +68,7 @@ def test_the_shared_part_of_the_oracle_imports_no_room(room):
     "source",
     [
         "def late():\n    from tdref.oracle.diagnose import search",
-        "if TYPE_CHECKING:\n    from tdref.oracle.diagnose.search import Found",
+        "if TYPE_CHECKING:\n    from tdref.oracle.diagnose.search import SearchResult",
         "def late():\n    return tdref.check",
     ],
 )

@@ -4,8 +4,6 @@ import json
 import pathlib
 import re
 import runpy
-import subprocess
-import sys
 import zipfile
 
 import ml_dtypes
@@ -306,14 +304,6 @@ def test_missing_flags_are_asked_for(rollout, remedy):
     report = outcome(rollout, **SCALARS)
     assert report.verdict == "inconclusive"
     assert remedy in report.doubts[0].remedy
-
-
-def test_an_audit_imports_no_sympy():
-    call = "tdref.audit(rewards=[1, 2, 3] * 8, returns=[1] * 24, dones=[0, 0, 1] * 8)"
-    program = (
-        f"import sys, tdref\ntry: {call}\nexcept tdref.Mismatch: print('sympy' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
 def test_the_command(tmp_path, capsys):

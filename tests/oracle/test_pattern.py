@@ -19,7 +19,7 @@ TERMINATED, TRUNCATED = (T + COLUMN) % 17 == 5, (T + COLUMN) % 17 == 12
         (np.roll(TERMINATED, 1, 0) & (T > 0), "Every wrong row is just after an episode's end."),
         (
             np.isin(T + COLUMN, [3, 4, 5, 20, 21, 22]),
-            "In every run of wrong rows, the last is terminated.",
+            "In every stretch of consecutive wrong rows, the last one is terminated.",
         ),
         (np.random.default_rng(0).random(T.shape) < 0.1, None),
         (T >= 0, None),

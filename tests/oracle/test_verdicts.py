@@ -145,7 +145,10 @@ def test_an_error_that_starts_at_a_kind_of_end_is_said_to():
     def subject(rewards, terminated, **others):
         return tdref.gae(rewards * ~terminated, terminated=terminated, **others)
 
-    assert failure(subject).pattern == "In every run of wrong rows, the last is terminated."
+    assert (
+        failure(subject).pattern
+        == "In every stretch of consecutive wrong rows, the last one is terminated."
+    )
 
 
 def returning(kept):

@@ -16,7 +16,7 @@ from tdref.oracle.audit.sequences import owners
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.report import Doubt
-from tdref.oracle.diagnose.search import Found, hypotheses, search
+from tdref.oracle.diagnose.search import SearchResult, hypotheses, search
 from tdref.oracle.diagnose.tolerance import wrong_entries
 from tdref.oracle.families.base import Reference
 from tdref.oracle.form import one_of
@@ -71,7 +71,7 @@ class _Reading(NamedTuple):
         forms = hypotheses(v for k, v in self.reference.faults.items() if k in declared)
         return min(forms, key=lambda hypothesis: self.wrong(hypothesis).sum())
 
-    def faults(self) -> Found:
+    def faults(self) -> SearchResult:
         def match(hypothesis: Hypothesis) -> Hypothesis | None:
             return None if self.wrong(hypothesis).any() else hypothesis
 
@@ -95,7 +95,7 @@ def examine_groups(subject: str, saved: Saved) -> Audit:
         if each.faults.keys() >= {*saved.declared}
     ]
     counts = [each.wrong(each.standard()).sum() for each in readings]
-    reading, found = readings[np.argmin(counts)], Found()
+    reading, found = readings[np.argmin(counts)], SearchResult()
     if min(counts):
         named = [(each, found) for each in readings if (found := each.faults())]
         reading, found = min(

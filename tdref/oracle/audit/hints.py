@@ -11,7 +11,8 @@ from tdref.oracle.audit.normalization import BY_VARIANCE
 from tdref.oracle.audit.reading import read
 from tdref.oracle.audit.recording import Recording
 from tdref.oracle.audit.verdict import ALREADY_BOOTSTRAPPED, Verdict, decide
-from tdref.oracle.diagnose.report import number, outcome_if
+from tdref.oracle.diagnose.readings import would_pass
+from tdref.oracle.diagnose.report import number
 
 _MOST_FLAT = 2**18  # Each shape that a flat batch may have had is read in full.
 _MEANINGS = (
@@ -33,11 +34,11 @@ def hints(verdict: Verdict) -> Iterator[str]:
     for condition, saved, most in _rereadings(verdict):
         with suppress(ValueError):  # The shapes may rule a reading out.
             other = decide(read(saved), most)
-            if other.agrees or (other.found.names and other.found.whole):
+            if other.agrees or (other.found.names and other.found.explains_all):
                 fitted = other.standard.parameters._asdict()
                 for name in ("gamma", "lam", "gain", "offset"):
                     condition = condition.replace(f"<{name}>", number(round(fitted[name], 6)))
-                yield outcome_if(condition, other.found.names)
+                yield would_pass(condition, other.found.names)
                 return
     if not found:
         if recording.is_tokens and not recording.held & {"values", "td_errors"}:

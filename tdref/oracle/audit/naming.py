@@ -1,4 +1,4 @@
-"""What the shared search needs to name a rollout's faults: which hypotheses fit, and not by luck."""
+"""The evidence for naming a rollout's faults: which hypotheses fit, and not by luck."""
 
 from collections.abc import Iterator, Sized
 from dataclasses import replace
@@ -12,7 +12,7 @@ from tdref.oracle.audit.inquiry import Inquiry
 from tdref.oracle.audit.recording import LAST_END
 from tdref.oracle.audit.residuals import errors, varied
 from tdref.oracle.diagnose.hypotheses import Hypothesis
-from tdref.oracle.diagnose.search import Found, in_part, search
+from tdref.oracle.diagnose.search import SearchResult, search, search_partial
 from tdref.oracle.plan import Change, next_rows
 
 # These change every row, so they need a γ and λ of their own.
@@ -20,21 +20,21 @@ _FORMULAS = ("decay-missing-gamma", "first-hop-missing-lambda")
 LUCK = 1e-3  # What could happen by chance this often is no evidence.
 
 
-def name_faults(inquiry: Inquiry, most: int) -> Found:
+def name_faults(inquiry: Inquiry, most: int) -> SearchResult:
     """Where the rows agree, those whose bootstrap was not saved may still show a fault."""
     evidence, faults = _Evidence(inquiry), inquiry.faults
     if inquiry.agrees:
         if (inquiry.survey(inquiry.baseline).checked == inquiry.recording.kept).all():
-            return Found()
+            return SearchResult()
         shown_elsewhere = {*_FORMULAS, "done-flag-off-by-one"} - {*inquiry.declared}
         faults, most = {k: v for k, v in faults.items() if k not in shown_elsewhere}, 0
     if found := search(faults, evidence.match, declared=inquiry.declared, most=most):
         return found
-    found = in_part(
+    found = search_partial(
         faults, lambda hypothesis: evidence.mend(hypothesis)[1], declared=inquiry.declared
     )
     mended = [evidence.mend(hypothesis)[0] for hypothesis in found.hypotheses]
-    return replace(found, hypotheses=mended, whole=inquiry.agrees)
+    return replace(found, hypotheses=mended, explains_all=inquiry.agrees)
 
 
 class _Evidence:
@@ -67,7 +67,7 @@ class _Evidence:
         return next((each for each in fitting if self._explained(each)[1] < limit), None)
 
     def mend(self, hypothesis: Hypothesis) -> tuple[Hypothesis, Sized]:
-        """The hypothesis with its parameters, and the rows it explains if it is right where it acts."""
+        """The hypothesis with its parameters, and the rows it explains."""
         inquiry, baseline = self.inquiry, self.baseline
         if all(rows is not None for rows in self._reached(hypothesis).values()):
             for each in self._by_kind(hypothesis._replace(parameters=baseline.parameters)):

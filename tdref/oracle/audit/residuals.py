@@ -4,7 +4,7 @@ The error of a whole sum would smear one fault over every earlier row, and could
 episode whose bootstrap was not saved. So the part inherited from the next row is taken out.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,33 +14,14 @@ from tdref.oracle.audit.layout import FINEST
 from tdref.oracle.audit.recording import Recording
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose import tolerance
-from tdref.oracle.diagnose.hypotheses import Hypothesis
+from tdref.oracle.diagnose.fit import Residuals
+from tdref.oracle.diagnose.hypotheses import Hypothesis, Parameters
 from tdref.oracle.families.base import horizon
 from tdref.oracle.families.sums import carry
 from tdref.oracle.plan import Plan, next_rows
 
 _SMALLEST_NORMAL_HALF = 2.0**-14
 _FEWEST_NOISY = 32
-
-
-class Parameters(NamedTuple):
-    """Normalised advantages are `gain` times the true ones, plus `offset`."""
-
-    gamma: float = 0.9
-    lam: float = 0.8
-    gain: float = 1.0
-    offset: float = 0.0
-    ends: str = "unknown"  # Or all the ends of unknown kind are "terminated", or "truncated".
-
-
-class Residuals(NamedTuple):
-    errors: np.ndarray  # [output, time, column]
-    allowed: np.ndarray  # What rounding could explain, in the same shape.
-    checked: np.ndarray  # [time, column]: the rows that read nothing unknown.
-
-    @property
-    def wrong(self) -> np.ndarray:
-        return self.checked & ~(np.abs(self.errors) <= self.allowed).all(0)
 
 
 def varied(hypothesis: Hypothesis, **parameters: Any) -> Hypothesis:

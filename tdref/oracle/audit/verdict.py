@@ -14,7 +14,7 @@ from tdref.oracle.audit.recording import Recording
 from tdref.oracle.audit.residuals import noise_floor
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.report import Doubt
-from tdref.oracle.diagnose.search import Found
+from tdref.oracle.diagnose.search import SearchResult
 from tdref.oracle.families.sums import as_plain_returns, from_next_values
 from tdref.oracle.plan import next_rows
 
@@ -38,7 +38,7 @@ _TWO_MEANINGS = Doubt(
 class Verdict(NamedTuple):
     inquiry: Inquiry
     agrees: bool
-    found: Found = Found()
+    found: SearchResult = SearchResult()
     scaling: str | None = None  # How its advantages were normalised.
 
     @property
@@ -56,7 +56,7 @@ def decide(recording: Recording, most: int = 2) -> Verdict:
     """The verdict at the finest precision that gives one, with at most `most` faults named."""
     verdict = _decide(replace(recording, epsilon=FINEST), most)
     inquiry, finest = verdict.inquiry, verdict.inquiry.recording
-    if verdict.agrees or verdict.scaling or (verdict.found and verdict.found.whole):
+    if verdict.agrees or verdict.scaling or (verdict.found and verdict.found.explains_all):
         return verdict
     if recording.epsilon > FINEST:
         # Rounding would not leave many rows exact under another γ or λ.
@@ -81,9 +81,11 @@ def _decide(recording: Recording, most: int) -> Verdict:
     verdict = Verdict(inquiries[0], False)
     for inquiry in inquiries if most else ():
         found = name_faults(inquiry, most)
-        if found and found.whole:
+        if found and found.explains_all:
             others = (name_faults(rival, 1) for rival in rivals)
-            more = [hypothesis for each in others if each.whole for hypothesis in each.hypotheses]
+            more = [
+                hypothesis for each in others if each.explains_all for hypothesis in each.hypotheses
+            ]
             return Verdict(inquiry, False, replace(found, hypotheses=[*found.hypotheses, *more]))
         # Columns that were scaled back may be off for that reason, and so mislead in part.
         if found and not verdict.found and inquiry.recording.outputs is recording.outputs:

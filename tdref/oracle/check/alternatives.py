@@ -12,7 +12,7 @@ from tdref.oracle.check.context import CheckContext, richest
 from tdref.oracle.check.drawing import offers
 from tdref.oracle.check.sequences import GROUPING, MASKS
 from tdref.oracle.check.trial import Trial
-from tdref.oracle.diagnose.report import outcome_if
+from tdref.oracle.diagnose.readings import would_pass
 from tdref.oracle.references import REFERENCES
 
 # A parameter, the view that it may stand for, and what the code that calls it must then pass.
@@ -53,9 +53,9 @@ def best_rereading(
         if sampled and _faults(other, sampled, declared, most_faults) is not None:
             faults = _faults(other, other.run(), declared, most_faults * same)
             if faults == []:
-                return outcome_if(condition, faults)
+                return would_pass(condition, faults)
             if faults:
-                best, most_faults = outcome_if(condition, faults), len(faults) - 1
+                best, most_faults = would_pass(condition, faults), len(faults) - 1
     return best
 
 

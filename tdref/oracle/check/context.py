@@ -11,7 +11,7 @@ from tdref.oracle.check import drawing, fairness
 from tdref.oracle.check.schedule import MEDIUM, Scope
 from tdref.oracle.check.subject import Subject
 from tdref.oracle.check.trial import Trial, attempt
-from tdref.oracle.diagnose import tolerance
+from tdref.oracle.diagnose import normalization, tolerance
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.tolerance import Discrepancy
 from tdref.oracle.families.base import Outputs, Reference
@@ -57,7 +57,9 @@ class CheckContext:
             self.reference.compared(case),
         )
         allowed = self.allowance(Trial(case), advantages, Hypothesis())
-        return tolerance.has_spread(advantages if counted is None else advantages[counted], allowed)
+        return normalization.has_spread(
+            advantages if counted is None else advantages[counted], allowed
+        )
 
     def source_of(self, output: str) -> str:
         """Which of the reference's outputs the subject's is, or is the normalised form of."""
@@ -147,7 +149,9 @@ class CheckContext:
             expected = predicted[self.source_of(name)]
             allowed = self.allowance(trial, expected, hypothesis)
             if name == NORMALIZED:
-                expected, allowed = tolerance.normalized(expected, got, allowed, counted)
+                expected, allowed = normalization.nearest_normalized(
+                    expected, got, allowed, counted
+                )
             nearest = self.reference.nearest(
                 hypothesis, trial.case, got, self.epsilon, self.scope.stated
             )

@@ -19,7 +19,7 @@ from tdref.oracle.check.shrinking import shrink
 from tdref.oracle.check.trial import Problem, Trial
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.pattern import shared_by_wrong_rows
-from tdref.oracle.diagnose.search import Found
+from tdref.oracle.diagnose.search import SearchResult
 from tdref.oracle.diagnose.tolerance import wrong_entries
 from tdref.oracle.literals import keywords, source_of
 
@@ -64,7 +64,7 @@ class Diagnosis:
                 report.hints.append(hint)
 
     def _wrong_values(self, report: Check) -> Finding:
-        context, hypothesis, found = self.context, self.hypothesis, Found()
+        context, hypothesis, found = self.context, self.hypothesis, SearchResult()
         if self.declared and fault_search.matching(context, list(self.answered), ()):
             report.hints.append("It would pass without `variant`.")
         else:
@@ -76,9 +76,9 @@ class Diagnosis:
         if len(found.hypotheses) > 1:
             options = " or ".join(" + ".join(each.names) for each in found.hypotheses[:3])
             report.hints.append(f"It behaves as {options}: these cases cannot tell which.")
-        if not found.whole and found:
+        if not found.explains_all and found:
             report.hints.append(_NOT_ALL)
-            hypothesis, found = found.hypotheses[0], Found()
+            hypothesis, found = found.hypotheses[0], SearchResult()
         if found:  # The named fault tells the scale of a loss better than any guess.
             rescaled = hypothesis._replace(scale=found.hypotheses[0].scale)
             hypothesis = hypothesis if context.fits(self.answered, rescaled) else rescaled

@@ -77,20 +77,20 @@ def faults(
     declared: Sequence[str],
     most: int = 2,
     standard: Hypothesis | None = None,
-) -> search.Found:
+) -> search.SearchResult:
     """The further faults that the trials show.
 
     Given the `standard` that the subject was held to, a fault may explain only part of the rest.
     """
     reference, match = context.reference, partial(_match, context, list(trials))
     if not declared and match(Hypothesis(changes=_UNCHANGED)):
-        return search.Found()
+        return search.SearchResult()
     styles = reference.styles(context.scope.asked)
     found = search.search(reference.faults, match, declared=declared, styles=styles, most=most)
     if found or standard is None:
         return found
     mends = cache(_mending(context, standard))
-    rivals = list(filter(mends, search.singles(reference.faults, declared, styles)))
+    rivals = list(filter(mends, search.with_one_more_fault(reference.faults, declared, styles)))
 
     def mends_beside_rivals(hypothesis: Hypothesis) -> set[int]:
         """One fault can hide what refutes another, so it must leave each rival's cases intact."""
@@ -105,7 +105,9 @@ def faults(
                 return set()
         return mends(hypothesis)
 
-    found = search.in_part(reference.faults, mends_beside_rivals, declared=declared, styles=styles)
+    found = search.search_partial(
+        reference.faults, mends_beside_rivals, declared=declared, styles=styles
+    )
     return replace(found, hypotheses=[t._replace(scale=standard.scale) for t in found.hypotheses])
 
 

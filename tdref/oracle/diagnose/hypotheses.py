@@ -1,58 +1,95 @@
-"""A fault is a named way to differ from a reference. A hypothesis is the reference plus some faults."""
+"""Faults, and hypotheses about what the tested code computes.
+
+A `Plan` describes how a reference function computes its result. A fault is a named mistake, such
+as "truncation-as-termination". People write one mistake in several ways, which give different
+numbers. Each way is a *form* of the fault: a function that turns a plan into the faulty plan.
+A hypothesis is the reference with zero or more faults, each in one of its forms.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 from tdref.oracle.case import Case
 from tdref.oracle.plan import Change, Plan, Step
 
 
 class Scale(NamedTuple):
-    """By how much a right loss exceeds the reference's."""
+    """A factor by which a correct loss may differ from the reference's, as a sum from a mean."""
 
-    of: Callable[[Case], float]
-    text: str  # What the loss is then, for a report.
+    of: Callable[[Case], float]  # The factor for one case. It may depend on the batch size.
+    text: str  # How a report describes the scaled loss.
 
 
 UNSCALED = Scale(lambda case: 1, "")
 
 
 class Fault(NamedTuple):
+    """A named mistake.
+
+    Attributes:
+        name: What reports call it, and what users pass as `variant` if they intend it.
+        cause: What the faulty code does, for the report.
+        fix: What it should do, for the report.
+        forms: The ways to write the mistake. One of them must explain all the evidence.
+        yields_to: Another fault, which is reported instead if the evidence fits both.
+        early: Whether it changes the inputs, and so must be applied before a coding style.
+    """
+
     name: str
     cause: str
     fix: str
-    forms: tuple[Change, ...] = ()  # The ways to write it. One must match on all the evidence.
-    yields_to: str = ""  # Where the evidence cannot tell the two apart, that fault says it better.
-    early: bool = False  # Whether it changes inputs that a style then reads.
+    forms: tuple[Change, ...] = ()
+    yields_to: str = ""
+    early: bool = False
 
     def written(self, forms: Iterable[Change]) -> "Fault":
-        """The same fault, as the code of another family would have it."""
+        """The same fault, written in these other forms, as another reference needs it."""
         return self._replace(forms=tuple(forms))
 
 
 def by_name(*faults: Fault) -> dict[str, Fault]:
-    """A reference's faults, in the order they apply. A later one takes its namesake's place."""
+    """A reference's faults, in the order they apply. Of two with one name, the later is kept."""
     return {fault.name: fault for fault in faults}
 
 
-def forms(change: Callable[..., Plan], /, **options: Iterable[Any]) -> tuple[Change, ...]:
-    """One form for each combination of the options."""
+def forms(change: Callable[..., Plan], /, **options: Iterable[object]) -> tuple[Change, ...]:
+    """One form for each combination of the values of `change`'s keyword arguments."""
     combinations = (dict(zip(options, each, strict=True)) for each in product(*options.values()))
     return tuple(partial(change, **chosen) for chosen in combinations)
 
 
 def replacing(step: Step, *others: Step) -> tuple[Change, ...]:
-    """One form for each other way to do a step."""
+    """One form for each of `others`, which is run in place of `step`."""
     return forms(Plan.with_step, step=[step], other=others)
 
 
+class Parameters(NamedTuple):
+    """What a hypothesis assumes where the evidence does not state it. A fit starts from these.
+
+    Attributes:
+        gamma: The discount.
+        lam: The λ of GAE.
+        gain: Normalised advantages are `gain` times the true ones, plus `offset`.
+        offset: See `gain`.
+        ends: How to read episode ends that have only a `done` flag.
+    """
+
+    gamma: float = 0.9
+    lam: float = 0.8
+    gain: float = 1.0
+    offset: float = 0.0
+    ends: Literal["unknown", "terminated", "truncated"] = "unknown"
+
+
 class Hypothesis(NamedTuple):
-    names: tuple[str, ...] = ()
-    changes: tuple[Change, ...] = ()
+    """The reference with some faults. With no arguments, it is the reference itself."""
+
+    names: tuple[str, ...] = ()  # Of the faults.
+    changes: tuple[Change, ...] = ()  # One form of each fault, and perhaps a coding style.
     scale: Scale = UNSCALED
-    parameters: Any = None  # The numbers that the evidence left open, as fitted to it.
+    parameters: Parameters = Parameters()
 
     def applied_to(self, plan: Plan) -> Plan:
         for change in self.changes:
@@ -61,3 +98,7 @@ class Hypothesis(NamedTuple):
 
     def factor(self, case: Case) -> float:
         return self.scale.of(case)
+
+    def with_parameters(self, **values: float | str) -> "Hypothesis":
+        """This hypothesis with some of its parameters changed."""
+        return self._replace(parameters=Parameters(**(self.parameters._asdict() | values)))

@@ -1,66 +1,86 @@
-"""What the wrong rows have in common: a position, or a kind of end."""
+"""Finds what the wrong rows have in common, so that a report can point to a bug with no name.
+
+A row is one timestep of one environment (one column). The candidates are a position, such as
+t = 0 or column 3, and a relation to an episode's end, such as "truncated". The candidate that
+covers all wrong rows and the fewest rows overall is reported, unless chance could explain it.
+"""
 
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
-# Which rows are wrong, terminated and truncated, each as [time, batch].
-Sighting = tuple[np.ndarray, np.ndarray, np.ndarray]
+Flags = NDArray[np.bool_]
+# Which rows of one rollout are wrong, terminated and truncated, each as [time, batch].
+MarkedRollout = tuple[Flags, Flags, Flags]
+RowFacts = dict[str, np.ndarray]  # For each fact, one entry for each row.
 
-_MOST_CHANCE = 0.01
+_MOST_CHANCE = 0.01  # A pattern that random rows would show more often is not reported.
+_MOST_SHARE = 0.5  # A description that fits most of the rows says nothing.
 
 
-def shared_by_wrong_rows(sightings: Iterable[Sighting]) -> str | None:
-    """A sentence that holds for every wrong row, and that chance would not explain."""
-    parts = [_facts(*sighting) for sighting in sightings]
+def shared_by_wrong_rows(rollouts: Iterable[MarkedRollout]) -> str | None:
+    """A sentence that says where the wrong rows are, or None if they share nothing."""
+    parts = [_facts_of_rows(*rollout) for rollout in rollouts]
     if not parts:
         return None
     facts = {name: np.concatenate([part[name].ravel() for part in parts]) for name in parts[0]}
     if not facts["wrong"].any():
         return None
-    if place := _place(facts, facts["wrong"]):
+    if place := _describe(facts, facts["wrong"]):
         return f"Every wrong row is {place}."
-    # A running sum hands an error on to the rows before it.
-    if facts["wrong"].mean() < 0.5 and (place := _place(facts, facts["source"])):
-        return f"In every run of wrong rows, the last is {place}."
+    # A backward sum passes an error on to earlier rows, so look at where each error starts.
+    if facts["wrong"].mean() < _MOST_SHARE and (place := _describe(facts, facts["last_wrong"])):
+        return f"In every stretch of consecutive wrong rows, the last one is {place}."
     return None
 
 
-def _facts(wrong: np.ndarray, ended: np.ndarray, cut: np.ndarray) -> dict[str, np.ndarray]:
-    done = ended | cut
+def _facts_of_rows(wrong: Flags, terminated: Flags, truncated: Flags) -> RowFacts:
+    done = terminated | truncated
     t, column = np.broadcast_arrays(*np.indices(wrong.shape, sparse=True))
-    inside = ~done & (t < len(t) - 1)
+    has_next = ~done & (t < len(t) - 1)  # The next row belongs to the same episode.
     return {
         "wrong": wrong,
-        "source": wrong & ~(inside & np.roll(wrong, -1, 0)),
+        "last_wrong": wrong & ~(has_next & np.roll(wrong, -1, 0)),
         "t": t,
-        "back": len(t) - t,
+        "from_end": len(t) - t,
         "column": column,
-        "terminated": ended,
-        "truncated": cut,
-        "before": inside & np.roll(done, -1, 0),
-        "after": np.roll(done, 1, 0) & (t > 0),
+        "terminated": terminated,
+        "truncated": truncated,
+        "before_done": has_next & np.roll(done, -1, 0),
+        "after_done": np.roll(done, 1, 0) & (t > 0),
     }
 
 
-def _place(facts: dict[str, np.ndarray], rows: np.ndarray) -> str | None:
-    """The narrowest description that takes in all of `rows`."""
-    t, back, column = (facts[name][rows.argmax()] for name in ("t", "back", "column"))
+def _describe(facts: RowFacts, rows: Flags) -> str | None:
+    """The narrowest description that fits all of `rows`, unless they could fit it by chance."""
+    descriptions = _descriptions(facts, example=int(rows.argmax()))
+    shares = {text: fits.mean() for text, fits in descriptions.items() if fits[rows].all()}
+    if not shares:
+        return None
+    best = min(shares, key=lambda text: shares[text])
+    chance = shares[best] ** rows.sum()
+    return best if shares[best] <= _MOST_SHARE and chance <= _MOST_CHANCE else None
+
+
+def _descriptions(facts: RowFacts, example: int) -> dict[str, Flags]:
+    """Each description with the rows that it fits. Positions are those of the `example` row."""
+    t, from_end, column = (int(facts[name][example]) for name in ("t", "from_end", "column"))
     terminated, truncated = facts["terminated"], facts["truncated"]
-    positions = [(f"at T − {back}", facts["back"] == back), (f"at t = {t}", facts["t"] == t)]
-    places = {
-        **dict(positions if back <= t else positions[::-1]),  # Counted from the nearer end.
+    counted_from_start = {f"at t = {t}": facts["t"] == t}
+    counted_from_end = {f"at T − {from_end}": facts["from_end"] == from_end}
+    # Of two equal descriptions the first is reported, so count from the nearer end first.
+    if from_end <= t:
+        times = counted_from_end | counted_from_start
+    else:
+        times = counted_from_start | counted_from_end
+    return times | {
         f"in column {column}": facts["column"] == column,
         "terminated": terminated,
         "truncated": truncated,
         "truncated and not terminated": truncated & ~terminated,
         "both terminated and truncated": terminated & truncated,
         "at an episode's end": terminated | truncated,
-        "just before an episode's last": facts["before"],
-        "just after an episode's end": facts["after"],
+        "just before an episode's last": facts["before_done"],
+        "just after an episode's end": facts["after_done"],
     }
-    shares = {text: place.mean() for text, place in places.items() if place[rows].all()}
-    best = min(shares, key=shares.__getitem__, default=None)
-    if best is None or shares[best] > 0.5:
-        return None
-    return best if shares[best] ** rows.sum() <= _MOST_CHANCE else None

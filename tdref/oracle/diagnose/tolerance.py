@@ -1,81 +1,70 @@
-"""Whether two outputs differ by more than rounding can explain."""
+"""Decides whether two outputs differ by more than floating-point rounding can explain."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.regression import Floats
 
-# To first order a step's roundings add up to 2.5 epsilons of its terms. The rest is margin.
-_EPSILONS_PER_STEP = 8
+# To first order, one timestep's rounding errors add up to 2.5 machine epsilons times the size of
+# its terms. The rest is a safety margin.
+EPSILONS_PER_STEP = 8
 
 
 class Discrepancy(NamedTuple):
+    """One entry of an output that is wrong."""
+
     output: str
     position: tuple[int, ...]
     expected: float
     got: float
-    allowance: float
+    allowance: float  # The largest difference that rounding could explain.
 
 
 def magnitude(case: Case) -> float:
-    """The most that one step's terms can add up to."""
+    """The most that the rewards and values of one timestep can add up to."""
     return sum(float(np.abs(case.raw(name)).max()) for name in case.terms())
 
 
-def allowance(epsilon: float, growth: float, inputs: float, expected: np.ndarray) -> float:
-    """A bound on the rounding error of any entry.
+def allowance(epsilon: float, growth: float, inputs: float, expected: Floats) -> float:
+    """A bound on the rounding error of any entry of a result.
 
-    Each step rounds numbers no larger than the inputs and the results, and `growth` is how many
-    steps' errors reach one result.
+    Args:
+        epsilon: The machine epsilon of the dtype that the result was computed in.
+        growth: How many timesteps' rounding errors can add up in one entry.
+        inputs: The size of the inputs, as `magnitude` gives it.
+        expected: The right result. Entries that are not finite are ignored.
     """
-    results = np.abs(expected).max()
-    if not results < np.inf:
-        results = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    return _EPSILONS_PER_STEP * epsilon * growth * (inputs + float(results))
+    largest = np.abs(expected).max()
+    if not np.isfinite(largest):
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return EPSILONS_PER_STEP * epsilon * growth * (inputs + float(largest))
 
 
 def wrong_entries(
-    expected: np.ndarray, got: np.ndarray, allowed: float, counted: np.ndarray | None
-) -> np.ndarray:
+    expected: Floats, got: Floats, allowed: float, counted: NDArray[np.bool_] | None
+) -> NDArray[np.bool_]:
+    """Where `got` is off by more than `allowed`, among the `counted` entries (None for all).
+
+    NaN or infinity is wrong where a finite number is expected, and right where none is.
+    """
     wrong = ~(np.abs(got - expected) <= allowed)
     if wrong.any():
-        wrong &= (np.isfinite(expected) | np.isfinite(got)) & (True if counted is None else counted)
+        wrong &= np.isfinite(expected) | np.isfinite(got)
+        if counted is not None:
+            wrong &= counted
     return wrong
 
 
 def worst_discrepancy(
-    output: str, expected: np.ndarray, got: np.ndarray, allowed: float, counted: np.ndarray | None
+    output: str, expected: Floats, got: Floats, allowed: float, counted: NDArray[np.bool_] | None
 ) -> Discrepancy | None:
-    """The entry that is furthest from `expected`, if that is further than allowed."""
+    """The wrong entry that is furthest from `expected`, or None if no entry is wrong."""
     wrong = wrong_entries(expected, got, allowed, counted)
     if not wrong.any():
         return None
     worst = np.where(wrong, np.abs(got - expected), 0).argmax()
     index = tuple(map(int, np.unravel_index(worst, wrong.shape)))
     return Discrepancy(output, index, float(expected[index]), float(got[index]), allowed)
-
-
-def has_spread(advantages: np.ndarray, allowed: float) -> bool:
-    """Whether normalising leaves more than amplified rounding error."""
-    return advantages.size > 1 and advantages.std() > 16 * allowed
-
-
-def normalized(
-    advantages: np.ndarray, got: np.ndarray, allowed: float, counted: np.ndarray | None
-) -> tuple[np.ndarray, float]:
-    """The normalisation of `advantages` that is nearest to `got`, and its allowance.
-
-    The deviation may use either ddof, with up to 1e-4 added to it or 1e-5 to the variance.
-    """
-    entries = ... if counted is None else counted
-    centred = advantages - advantages[entries].mean()
-    own, given = centred[entries].ravel(), got[entries].ravel()
-    fitted = np.nan_to_num(own @ given / (own @ own))
-    scales = []
-    for ddof in (0, 1):
-        deviation = own.std(ddof=ddof)
-        widest = max(deviation + 1e-4, np.sqrt(deviation**2 + 1e-5))
-        scales.append(np.clip(fitted, 1 / widest, 1 / deviation))
-    scale = min(scales, key=lambda scale: abs(scale - fitted))
-    return centred * scale, float(2 * allowed * scale * (1 + np.abs(own).max() / own.std()))

@@ -61,12 +61,12 @@ _MORE_FORMS = {
 @dataclass(frozen=True)
 class Account:
     law: Law
-    found: search.Found  # Empty if nothing explains the rows; the law is then the nearest.
+    found: search.SearchResult  # Empty if nothing explains the rows; the law is then the nearest.
     comparison: Lookup | Scaled
 
     @property
     def is_whole(self) -> bool:
-        return bool(self.found) and self.found.whole
+        return bool(self.found) and self.found.explains_all
 
     @property
     def hypothesis(self) -> Hypothesis:
@@ -112,16 +112,18 @@ def account_for(
         counting = [replace(law, counts_steps=True) for law in tier[:2]]
         for law, hypothesis in ((r, t) for r in tier if share[r] == 0 for t in (RIGHT, known)):
             if not whole(law).wrong(hypothesis).any():
-                return Account(law, search.Found([hypothesis]), whole(law))
+                return Account(law, search.SearchResult([hypothesis]), whole(law))
         for size, candidates in ((1, tier[:8]), (0, counting), (1, counting), (2, tier[:1])):
             for law in candidates if size <= most else ():
                 if size:
                     found = search.search(faults(law), partial(match, law), most=size)
                 else:
-                    found = search.Found([RIGHT] if match(law, RIGHT) else [])
+                    found = search.SearchResult([RIGHT] if match(law, RIGHT) else [])
                 if found:
                     plainer = [t for t in found.hypotheses if _MIMICS.isdisjoint(t.names)]
-                    return Account(law, search.Found(plainer or found.hypotheses), whole(law))
+                    return Account(
+                        law, search.SearchResult(plainer or found.hypotheses), whole(law)
+                    )
     if not ranked:
         return None
 
@@ -133,7 +135,7 @@ def account_for(
         )
     nearest = sample(ranked[0])
     if not isinstance(nearest, Lookup):  # A fitted scale spreads one row's error over the rest.
-        return Account(ranked[0], search.Found(), whole(ranked[0]))
+        return Account(ranked[0], search.SearchResult(), whole(ranked[0]))
     # An error fades along a sum. Where it nears the tolerance, a false hypothesis mends rows too.
     wrong, far_off = nearest.wrong(RIGHT), nearest.far_off(RIGHT)
     fewest = _FEWEST_MENDED + 4 * nearest.luck(RIGHT) * wrong.sum()
@@ -143,4 +145,4 @@ def account_for(
         mended = {*np.flatnonzero(wrong & far_off & ~left).tolist()}
         return mended if len(mended) >= fewest and not (left & ~wrong).any() else set()
 
-    return Account(ranked[0], search.in_part(faults(ranked[0]), mends), whole(ranked[0]))
+    return Account(ranked[0], search.search_partial(faults(ranked[0]), mends), whole(ranked[0]))

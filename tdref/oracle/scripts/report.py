@@ -32,8 +32,8 @@ class Watch(Report):
     def as_json(self) -> dict[str, Any]:
         return super().as_json() | {name: getattr(self, name) for name in Watch.__annotations__}
 
-    def __str__(self) -> str:
-        _, title, rest = super().__str__().partition(wrap(self._title()))
+    def _text(self) -> str:
+        _, title, rest = super()._text().partition(wrap(self._title()))
         label = "Apart from what follows, it" if self.verdict == "mismatch" else "It"
         found = [f"{label} trains on:", *(f"  {target}" for target in self.targets)]
         blocks = [title, "\n".join(found) if self.targets else "", rest.strip("\n")]
