@@ -14,6 +14,7 @@ from proofs.evaluate import Valuation, Values
 from proofs.guards import is_instance, require_readable
 from proofs.order import Relation, compare, follows, related, sides
 from proofs.printing import latex
+from proofs.witness import is_met
 
 # (the next line, why, *facts cited). `...` stands for the claim's right side. Where the claim is
 # an inequality, a line that cites one is at least the line above. Any other is equal to it.
@@ -22,11 +23,16 @@ Move: TypeAlias = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class Condition:
-    """An assumption, in words too, with values that show that it can be met."""
+    """An assumption, in words too, with values that show that it can be met.
+
+    The tests evaluate each line at the `example`. Where that is too intricate to be shown to meet
+    the condition at every index, the `witness` replaces some of its values with simpler ones.
+    """
 
     words: str
     assumption: Assumption
     example: Values = field(compare=False)
+    witness: Values = field(compare=False, default_factory=dict)
 
     def at(self, values: Mapping[Variable, Value]) -> Fact:
         assert not isinstance(self.assumption, Bounded)
@@ -66,10 +72,12 @@ class Derivation:
         stated = {condition.assumption for condition in self.conditions}
         require(self.fact.assumptions <= stated, f"{self.title}: an assumption is not stated")
         require_readable(self.terms())
-        model = self.model()
+        witness = self._example() | {
+            name: value for c in self.conditions for name, value in c.witness.items()
+        }
         for condition in self.conditions:
             assumption = condition.assumption
-            met = model.meets(assumption)
+            met = is_met(assumption, witness)
             require(met, f"{self.title}: the example does not show that {condition.words}")
             circular = isinstance(assumption, Hypothesis) and is_instance(self.claim, assumption)
             require(not circular, f"{self.title}: it assumes its conclusion")
@@ -94,14 +102,21 @@ class Derivation:
 
     def model(self, seed: int = 0) -> Valuation:
         """Values that meet all the conditions at once."""
-        values = {name: value for c in self.conditions for name, value in c.example.items()}
-        return Valuation(values, seed=seed)
+        return Valuation(self._example(), seed=seed)
+
+    def _example(self) -> dict[Any, Any]:
+        return {name: value for c in self.conditions for name, value in c.example.items()}
 
 
 def suppose(
-    words: str, equation: Equation, *, for_all: tuple[Variable, ...] = (), example: Values
+    words: str,
+    equation: Equation,
+    *,
+    for_all: tuple[Variable, ...] = (),
+    example: Values,
+    witness: Values | None = None,
 ) -> Condition:
-    return Condition(words, Hypothesis(equation, for_all), example)
+    return Condition(words, Hypothesis(equation, for_all), example, witness or {})
 
 
 def nonzero(words: str, value: Term, example: Values) -> Condition:

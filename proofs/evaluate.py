@@ -6,13 +6,11 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from functools import cache, partial
-from itertools import pairwise, permutations, product
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import sympy
 
-from proofs.core.limits import Bounded, InUnitInterval
-from proofs.core.rules import Assumption
 from proofs.core.terms import (
     Apply,
     Binder,
@@ -31,8 +29,6 @@ from proofs.core.terms import (
 Values: TypeAlias = Mapping[Any, Any]
 
 SERIES_HEAD = 8
-FOR_ALL_SPAN = 6
-FAR = 7, 12, 17
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -93,25 +89,6 @@ class Valuation:
     def satisfies(self, equation: Equation, at: Mapping[Any, Any] | None = None) -> bool:
         return bool(self(equation.left, at) == self(equation.right, at))
 
-    def meets(self, assumption: Assumption) -> bool:
-        """Whether the assumption holds, as far as the first few indices and some far ones show."""
-        if isinstance(assumption, InUnitInterval):
-            value = self(assumption.variable)
-            return bool(0 <= value < 1 or (value == 1 and not assumption.strict))
-        if isinstance(assumption, Bounded):
-            return not any(
-                self(assumption.function(SERIES_HEAD + offset)) for offset in range(FOR_ALL_SPAN)
-            )
-        names = assumption.for_all
-        whole = all(name.least is not None for name in names)
-        require(whole, "no example can show that a condition holds for all real numbers")
-        near = product(*(range(name.least or 0, FOR_ALL_SPAN) for name in names))
-        points = {*near, *permutations(FAR, len(names))}
-        return all(
-            self.satisfies(assumption.equation, dict(zip(names, point, strict=True)))
-            for point in points
-        )
-
     def _value(self, scope: Mapping[Any, Any], term: Term) -> Any:
         match term:
             case Number(value):
@@ -124,10 +101,16 @@ class Valuation:
         if isinstance(term, Operation):
             return _OPERATIONS[term.symbol](*arguments)
         function, rest = (term.function, ()) if isinstance(term, Apply) else scope[Previous]
-        key = function, arguments + rest
+        key = self._key(function, arguments + rest)
         if key not in self._known:
-            self._known[key] = self._applied(*key)
+            self._known[key] = self._applied(function, arguments + rest)
         return self._known[key]
+
+    def _key(self, function: Function, arguments: tuple[Any, ...]) -> Any:
+        return function, arguments
+
+    def _natural(self, value: Any) -> Any:
+        return _whole(value)
 
     def _applied(self, function: Function, arguments: tuple[Any, ...]) -> Any:
         if function.body is None:
@@ -150,9 +133,17 @@ class Valuation:
             return Fraction(slope.p, slope.q)
         start = _whole(self._value(scope, binder.start))
         if binder.kind == "series":
-            return _series([body_at(start + offset) for offset in range(2 * SERIES_HEAD)])
+            return self._series([body_at(start + offset) for offset in range(2 * SERIES_HEAD)])
         indices = range(start, _whole(self._value(scope, binder.stop)))
         return _FOLDS[binder.kind](list(map(body_at, indices)))
+
+    def _series(self, terms: list[Any]) -> Any:
+        """A series that is geometric after its head, as it is where every later δ is 0."""
+        head, tail = terms[:SERIES_HEAD], terms[SERIES_HEAD:]
+        ratio = Fraction(tail[1]) / tail[0] if tail[0] else 0
+        is_geometric = abs(ratio) < 1 and all(b == ratio * a for a, b in pairwise(tail))
+        require(is_geometric, "this series has no geometric tail to sum exactly")
+        return sum(head) + tail[0] / Fraction(1 - ratio)
 
     def _given(self, name: Variable | Function, arguments: tuple[Any, ...]) -> Any:
         if name not in self._values:
@@ -161,13 +152,13 @@ class Valuation:
         if callable(value) and arguments:
             value = value(*arguments)
         else:
-            for index in map(_whole, arguments):
-                table = value if isinstance(value, dict) else dict(enumerate(value or ()))
-                value = table.get(index, 0)
+            for index in map(self._natural, arguments):
+                entries = value.items() if isinstance(value, dict) else enumerate(value or ())
+                value = next((entry for place, entry in entries if index == place), 0)
         require(not isinstance(value, float), f"{value} is not exact")
         if isinstance(name, Function) and name.values != "real":
-            value = _whole(value)
-            require(value <= 1 or name.values == "natural", f"{name.shown} is a flag")
+            value = self._natural(value)
+            require(name.values == "natural" or value <= 1, f"{name.shown} is a flag")
         return value
 
     def _made_up(self, name: Variable | Function, arguments: tuple[Any, ...]) -> Any:
@@ -185,12 +176,3 @@ def _whole(value: Any) -> int:
     if value != int(value) or value < 0:
         raise Unproved(f"{value} is not a natural number")
     return int(value)
-
-
-def _series(terms: list[Any]) -> Any:
-    """A series that is geometric after its head, as it is where every δ after the head is 0."""
-    head, tail = terms[:SERIES_HEAD], terms[SERIES_HEAD:]
-    ratio = Fraction(tail[1]) / tail[0] if tail[0] else 0
-    is_geometric = abs(ratio) < 1 and all(b == ratio * a for a, b in pairwise(tail))
-    require(is_geometric, "this series has no geometric tail to sum exactly")
-    return sum(head) + tail[0] / Fraction(1 - ratio)

@@ -5,7 +5,8 @@ from functools import cache
 from typing import Any, Literal
 
 from proofs.core.normal import normal
-from proofs.core.terms import Function, Term, Value, Variable, previous, require, run
+from proofs.core.terms import Function, Term, Value, Variable, previous, require
+from proofs.running import run
 from tdref.arguments import ARGUMENTS, FLAG
 from tdref.engines.estimator import Estimator
 

@@ -6,12 +6,11 @@ whether λ is. A term does neither. It goes to SymPy only to be compared with an
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 
 class Unproved(Exception):
@@ -263,17 +262,3 @@ def define(shown: str, parameters: tuple[Variable, ...], body: Value) -> Functio
 
 def previous(*arguments: Value) -> Term:
     return Previous(tuple(map(term, arguments)))
-
-
-def run(step: Callable[..., Any], *arguments: Any, output: int | None = None) -> Term:
-    """Call a step of tdref on symbols. It runs once for each value of each symbolic flag."""
-    parameters = inspect.signature(step).parameters.values()
-    for place, (parameter, flag) in enumerate(zip(parameters, arguments, strict=True)):
-        if parameter.annotation in (bool, "bool") and isinstance(flag, Term):
-            if_set, if_clear = (
-                run(step, *arguments[:place], value, *arguments[place + 1 :], output=output)
-                for value in (True, False)
-            )
-            return if_set if if_set == if_clear else operation("if", flag, if_set, if_clear)
-    result = step(*arguments)
-    return term(result if output is None else result[output])

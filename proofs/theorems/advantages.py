@@ -5,8 +5,9 @@ from fractions import Fraction
 import tdref
 from proofs.core.limits import Bounded, InUnitInterval
 from proofs.core.rules import limit
-from proofs.core.terms import Series, Sum, Term, Value, define, equal, run
+from proofs.core.terms import Series, Sum, Term, Value, define, equal
 from proofs.derive import Condition, by_induction, derive, lemma
+from proofs.running import run
 from proofs.sums import termwise
 from proofs.theorem import Counterexample, Part, slip, theorem
 from proofs.theorems.backward import backward, decayed_sum

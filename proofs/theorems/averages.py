@@ -4,9 +4,10 @@ from fractions import Fraction
 
 import tdref
 from proofs.core.rules import inside
-from proofs.core.terms import Function, Sum, Term, Value, Variable, equal, previous, run
+from proofs.core.terms import Function, Sum, Term, Value, Variable, equal, previous
 from proofs.derive import by_induction, derive, nonzero
 from proofs.rows import any_carries, array, require_same, row_of
+from proofs.running import run
 from proofs.sums import first_term
 from proofs.theorem import Counterexample, Example, Part, slip, theorem
 from proofs.theorems.notation import i, lam, n, unread

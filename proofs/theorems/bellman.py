@@ -19,12 +19,12 @@ from proofs.core.terms import (
     define,
     equal,
     previous,
-    run,
     term,
 )
 from proofs.derive import Condition, Derivation, derive, suppose
 from proofs.extremes import attained, entry_of
 from proofs.order import both_ways, compare, in_range, index_of
+from proofs.running import run
 from proofs.sums import averaged, summed, summed_up
 from proofs.theorems.notation import (
     HALF,
@@ -131,29 +131,37 @@ def whole_policy(value: Term) -> Fact:
     return summed(one, next_s, states, times=p(s, a, next_s) * value)
 
 
-def greedy_mean(table: Table) -> Derivation:
+def greedy_for(table: Table) -> Condition:
     """A greedy policy may split a tie in any way."""
-    greedy = suppose(
+    return suppose(
         "an action that the policy may take is as good as any",
         at_most(policy(s, a) * table(s, b), policy(s, a) * table(s, a)),
         for_all=(s, a, b),
         example=SMALL_MDP,
     )
+
+
+def greedy_mean(table: Table) -> Derivation:
+    greedy = greedy_for(table)
+    return derive(
+        "A greedy policy's mean",
+        equal(Sum(a, actions, policy(s, a) * table(s, a)), best(table, s)),
+        (
+            ...,
+            "no action is worth more than the max, and none that is taken is worth less",
+            mean_is_max(table, greedy.at({})),
+        ),
+        given=[*POLICY, an_action, greedy],
+    )
+
+
+def mean_is_max(table: Table, greedy: Fact) -> Fact:
+    """Σ π·Q = max Q, from the fact that `greedy_for(table)` states."""
     mean, greatest = Sum(a, actions, policy(s, a) * table(s, a)), best(table, s)
     value, place = attained(greatest, an_action.at({}))
     whole = policy_sums_to_one.at({})
     at_least = summed_up(a, actions, lambda _: greedy.at({b: index_of(place)}))
-    squeezed = both_ways(
+    return both_ways(
         averaged(a, policy_sign.at({}), whole, lambda place: entry_of(greatest, place)),
         compare(at_most(greatest, mean), at_least, whole, value),
-    )
-    return derive(
-        "A greedy policy's mean",
-        equal(mean, greatest),
-        (
-            ...,
-            "no action is worth more than the max, and none that is taken is worth less",
-            squeezed,
-        ),
-        given=[*POLICY, an_action, greedy],
     )

@@ -1,11 +1,12 @@
 """The return with other ways to value the next state: twin critics, entropy, and Peng's Q(λ)."""
 
 import tdref
-from proofs.core.terms import Max, Min, Term, Variable, at_most, define, equal, run
+from proofs.core.terms import Max, Min, Term, Variable, at_most, define, equal
 from proofs.derive import by_induction, derive, restated, suppose
 from proofs.extremes import entry_of
 from proofs.order import flag_sign, in_range, times
 from proofs.rows import array, row_of, scalar, scanned
+from proofs.running import run
 from proofs.theorem import Part, theorem
 from proofs.theorems.episodes import within_episodes
 from proofs.theorems.notation import (

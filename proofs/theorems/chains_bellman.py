@@ -4,9 +4,10 @@ from functools import cache
 
 import tdref
 from proofs.core.rules import Fact
-from proofs.core.terms import Function, Sum, Term, Value, Variable, define, equal, run
+from proofs.core.terms import Function, Sum, Term, Value, Variable, define, equal
 from proofs.derive import Derivation, derive, suppose
 from proofs.printing import latex
+from proofs.running import run
 from proofs.sums import summed
 from proofs.theorem import Part, theorem
 from proofs.theorems.bellman import SMALL_MDP, R, best, over_next_pairs, p, policy_sums_to_one

@@ -1,8 +1,9 @@
 """The usual derivation of the back-correction, line by line."""
 
 import tdref
-from proofs.core.terms import Term, define, equal, run
+from proofs.core.terms import Term, define, equal
 from proofs.derive import derive
+from proofs.running import run
 from proofs.theorem import Part, theorem
 from proofs.theorems.correction import delta, distinct, q
 from proofs.theorems.notation import alpha, gamma, lam, r, t

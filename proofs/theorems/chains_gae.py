@@ -3,9 +3,10 @@
 import tdref
 from proofs.core.limits import InUnitInterval
 from proofs.core.rules import Fact, in_series, limit, ring
-from proofs.core.terms import Series, Sum, Term, Value, Variable, define, equal, run
+from proofs.core.terms import Series, Sum, Term, Value, Variable, define, equal
 from proofs.derive import by_induction, derive, lemma
 from proofs.order import reciprocal, unit_range
+from proofs.running import run
 from proofs.sums import first_term
 from proofs.theorem import Part, theorem
 from proofs.theorems.advantages import infinite_gae, weighted_error

@@ -3,8 +3,9 @@
 from fractions import Fraction
 
 import tdref
-from proofs.core.terms import Function, Sum, Term, Value, equal, previous, run, term
+from proofs.core.terms import Function, Sum, Term, Value, equal, previous, term
 from proofs.derive import Derivation, derive
+from proofs.running import run
 from proofs.theorem import Part, theorem
 from proofs.theorems.averages import average, theta
 from proofs.theorems.notation import V, delta, ell, gamma, i, k, n, r, t

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 import tdref
-from proofs.core.terms import Function, Sum, Term, equal, run, term
+from proofs.core.terms import Function, Sum, Term, equal, term
 from proofs.derive import Derivation, by_induction, derive, lemma, restated
+from proofs.running import run
 from proofs.theorem import Counterexample, Part, slip, theorem
 from proofs.theorems.backward import decayed_sum
 from proofs.theorems.notation import HALF, N, alpha, ell, gamma, i, j, lam, n, r, t

@@ -15,13 +15,13 @@ from proofs.core.terms import (
     define,
     equal,
     operation,
-    run,
     term,
 )
 from proofs.derive import Condition, Derivation, by_induction, derive, lemma, nonzero, suppose
 from proofs.extremes import attained, maximum, minimum, of_both, ordered
 from proofs.order import below, by_cases, compare, reciprocal, sides, weakened
 from proofs.rows import any_carries, array, require_same, row_of
+from proofs.running import run
 from proofs.sums import counted, summed, swapped, termwise
 from proofs.theorem import Part, theorem
 from proofs.theorems.bellman import an_action

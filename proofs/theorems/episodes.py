@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import tdref
-from proofs.core.terms import Function, Term, Value, define, equal, run
+from proofs.core.terms import Function, Term, Value, define, equal
 from proofs.derive import Derivation, by_induction, derive, restated, suppose
 from proofs.rows import array, row_of, scanned
+from proofs.running import run
 from proofs.theorem import Code, Counterexample, Part, slip, theorem
 from proofs.theorems.backward import OfRow, backward, compounded, unrolled
 from proofs.theorems.notation import (

@@ -25,6 +25,7 @@ from proofs.evaluate import Valuation
 from proofs.order import in_range
 from proofs.predictions import Given, predicts
 from proofs.rows import any_carries, array, require_same, row_of, scalar
+from proofs.running import run
 from proofs.sums import picked, summed
 from proofs.theorem import Part, theorem
 from proofs.theorems.notation import i, j, n
@@ -93,7 +94,7 @@ class Group:
         residue, squares = map(self._named, ("residue", "squares"), map(self.total, first[3:]))
         output = self._row(self.count, rough_total, residue, squares)[0]
         result = define(rf"A^{{\mathrm{{{self._name}}}}}_#1", (i,), output)
-        computed = code.variance(self.count, residue, squares, ddof)
+        computed = run(code.variance, self.count, residue, squares, ddof)
         same = ring(equal(computed, self.variance), self.counted.at({}))
         moves: list[Move] = [
             (formula.at({_hole: computed}), "the residue mends the first mean", self.counted)

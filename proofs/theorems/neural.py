@@ -2,9 +2,10 @@
 
 import tdref
 from proofs.core.rules import ring
-from proofs.core.terms import Function, Slope, Sum, Term, Variable, define, equal, operation, run
+from proofs.core.terms import Function, Slope, Sum, Term, Variable, define, equal, operation
 from proofs.derive import derive
 from proofs.order import in_range
+from proofs.running import run
 from proofs.sums import picked
 from proofs.theorem import Counterexample, Part, slip, theorem
 from proofs.theorems.notation import HALF, alpha, gamma, i, j, x

@@ -3,7 +3,8 @@
 from fractions import Fraction
 
 from proofs import rows
-from proofs.core.terms import Function, Product, Variable, define, run
+from proofs.core.terms import Function, Product, Variable, define
+from proofs.running import run
 from tdref.maths.steps import td_error
 
 t, N = rows.t, rows.N

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from proofs.core.terms import Function, Term, Value, Variable, define, operation, previous, run
+from proofs.core.terms import Function, Term, Value, Variable, define, operation, previous
+from proofs.running import run
 from proofs.theorems.backward import OfRow, backward
 from proofs.theorems.notation import alpha, gamma, lam, r, t, terminated, truncated, x
 from tdref.maths import control_steps as control

@@ -12,7 +12,6 @@ from proofs.core.terms import (
     define,
     equal,
     previous,
-    run,
     term,
 )
 from proofs.derive import Condition, by_induction, derive, lemma, suppose
@@ -28,6 +27,7 @@ from proofs.order import (
     times,
     unit_range,
 )
+from proofs.running import run
 from proofs.sums import counted, summed_in_range, term_of
 from proofs.theorem import Part, theorem
 from proofs.theorems.bellman import SMALL_MDP, an_action, best, greedy_mean

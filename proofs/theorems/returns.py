@@ -3,8 +3,9 @@
 from fractions import Fraction
 
 import tdref
-from proofs.core.terms import Function, Sum, Term, Value, define, equal, run
+from proofs.core.terms import Function, Sum, Term, Value, define, equal
 from proofs.derive import by_induction, derive, suppose
+from proofs.running import run
 from proofs.theorem import Part, theorem
 from proofs.theorems.notation import V, delta, ell, gamma, i, k, m, r, t, unread
 from tdref.maths.steps import error, return_step, td_error, td_target

@@ -1,9 +1,10 @@
 """GAE over the tokens that a mask keeps."""
 
 import tdref
-from proofs.core.terms import Function, Product, Term, Value, define, equal, previous, run, term
+from proofs.core.terms import Function, Product, Term, Value, define, equal, previous, term
 from proofs.derive import Derivation, by_induction, derive, lemma, restated, suppose
 from proofs.rows import array, row_of
+from proofs.running import run
 from proofs.theorem import Part, theorem
 from proofs.theorems.backward import backward, compounded, unrolled
 from proofs.theorems.episodes import Recursions, constant
@@ -24,8 +25,9 @@ def _all_masked(first: Value, count: Value) -> Term:
 
 
 _EVERY_OTHER = {gap: lambda t: 1, mask: lambda i: i % 2}
+_NONE_MASKED = {gap: [], mask: lambda i: 1}
 _kept, _skipped = (
-    suppose(words, equal(value, 1), for_all=(t,), example=_EVERY_OTHER)
+    suppose(words, equal(value, 1), for_all=(t,), example=_EVERY_OTHER, witness=_NONE_MASKED)
     for words, value in [
         ("the mask is 1 at the position of each kept token", mask(place(t))),
         ("the mask drops the tokens between them", _all_masked(place(t) + 1, gap(t + 1))),

@@ -4,21 +4,11 @@ from dataclasses import replace
 
 import tdref
 from proofs.core.rules import inside, where_equal
-from proofs.core.terms import (
-    Function,
-    Max,
-    Term,
-    Value,
-    Variable,
-    at_most,
-    define,
-    equal,
-    previous,
-    run,
-)
+from proofs.core.terms import Function, Max, Term, Value, Variable, at_most, define, equal, previous
 from proofs.derive import Derivation, by_induction, derive, lemma, restated, suppose
 from proofs.extremes import attained, entry_of
 from proofs.order import both_ways, compare, in_range, index_of
+from proofs.running import run
 from proofs.theorem import Part, theorem
 from proofs.theorems.backward import decayed_sum
 from proofs.theorems.notation import (
@@ -58,6 +48,8 @@ _GREEDY_PATH = {actions: 2, alpha: HALF, gamma: HALF, lam: HALF, next_is_greedy:
 _GREEDY_PATH |= {pair: lambda s, a: 2 * s + a % 2, state_of: lambda x: x // 2, next_action: []}
 _GREEDY_PATH |= {entry: lambda t: 2 * (t % 2), next_entry: lambda t: 2 - 2 * (t % 2)}
 _GREEDY_PATH |= {table: lambda x: -100 * (x % 2)}
+# Where a state's actions share one entry, none is worth more, whatever the table has learned.
+_TIED_ACTIONS = {pair: lambda s, a: 2 * s}
 
 
 def _watkins_is_sarsa(sarsa: Path) -> list[Derivation]:
@@ -67,7 +59,7 @@ def _watkins_is_sarsa(sarsa: Path) -> list[Derivation]:
     greatest = Max(a, actions, learned(pair(next_state, a), t))
     taken = learned(next_entry(t), t)
     given = uncut, is_action, is_pair, is_best = [
-        suppose(words, claim, for_all=for_all, example=_GREEDY_PATH)
+        suppose(words, claim, for_all=for_all, example=_GREEDY_PATH, witness=_TIED_ACTIONS)
         for words, claim, for_all in [
             ("every next action counts as greedy", equal(next_is_greedy(t), 1), (t,)),
             ("it is one of the actions", in_range(next_action(t), actions), (t,)),

@@ -4,19 +4,9 @@ from dataclasses import replace
 from fractions import Fraction
 
 import tdref
-from proofs.core.terms import (
-    Product,
-    Sum,
-    Term,
-    Value,
-    Variable,
-    define,
-    equal,
-    operation,
-    run,
-    term,
-)
+from proofs.core.terms import Product, Sum, Term, Value, Variable, define, equal, operation, term
 from proofs.derive import Derivation, by_induction, derive, lemma, restated
+from proofs.running import run
 from proofs.sums import termwise
 from proofs.theorem import Counterexample, Example, Part, slip, theorem
 from proofs.theorems.backward import decayed_sum

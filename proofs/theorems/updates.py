@@ -4,9 +4,22 @@ from collections.abc import Callable, Sequence
 
 import tdref
 from proofs.core.rules import Fact
-from proofs.core.terms import Function, Max, Sum, Term, Value, Variable, define, equal, run, term
+from proofs.core.terms import (
+    Function,
+    Max,
+    Sum,
+    Term,
+    Value,
+    Variable,
+    at_most,
+    define,
+    equal,
+    term,
+)
 from proofs.derive import Condition, Derivation, derive, lemma, restated
+from proofs.order import compare
 from proofs.rows import scanned
+from proofs.running import run
 from proofs.sums import summed
 from proofs.theorem import Counterexample, Example, Part, slip, theorem
 from proofs.theorems import bellman
@@ -21,9 +34,11 @@ from proofs.theorems.notation import (
     action,
     actions,
     alpha,
+    b,
     ell,
     gamma,
     next_s,
+    policy,
     r,
     s,
     state,
@@ -72,6 +87,13 @@ def _at_rest(
     )
 
 
+def _greedy_for_its_values() -> tuple[Fact, list[Condition]]:
+    """The policy is greedy for a table that solves its Bellman equation, and so for its values."""
+    only, greedy = true_bellman_equation["The only solution"], bellman.greedy_for(Q)
+    claim = at_most(policy(s, a) * true_values(s, b), policy(s, a) * true_values(s, a))
+    return compare(claim, greedy.at({}), only.fact, only.at({a: b})), [*only.conditions, greedy]
+
+
 @theorem(
     "B3",
     "On average, Sarsa leaves a policy's true values alone, and Q-learning a greedy policy's",
@@ -82,7 +104,7 @@ def _at_rest(
 def one_step_updates() -> list[Part]:
     """The update moves an estimate q the fraction α of the way to its target y. At a policy's true
     values, Sarsa's mean target is the value itself. So is Q-learning's, if the policy is greedy for
-    those values, which by B2b makes it optimal."""
+    those values. The conditions call them Q, the one solution of its Bellman equation (B11)."""
     update = derive(
         "The update",
         equal(moved(estimate, y), (1 - alpha) * estimate + alpha * y),
@@ -91,8 +113,9 @@ def one_step_updates() -> list[Part]:
     sampled, endless = (
         true_bellman_equation[title] for title in ("The mean Sarsa target", "Bellman, endless")
     )
-    greedy = bellman.greedy_mean(true_values)
-    as_max = summed(greedy.at({s: next_s}), next_s, states, times=bellman.goes_to(s, a, next_s))
+    greedy, is_greedy = _greedy_for_its_values()
+    mean = bellman.mean_is_max(true_values, greedy)
+    as_max = summed(mean.at({s: next_s}), next_s, states, times=bellman.goes_to(s, a, next_s))
     return [
         _one_step("Sarsa", r"y^{\mathrm{Sarsa}}_#1", taken(t + 1)),
         _one_step("Q-learning", r"y^{\max}_#1", greatest(t + 1)),
@@ -110,7 +133,7 @@ def one_step_updates() -> list[Part]:
             bellman.greedy_target(true_values),
             endless.fact,
             as_max,
-            given=endless.conditions + greedy.conditions,
+            given=is_greedy,
         ),
     ]
 

@@ -23,10 +23,10 @@ from proofs.core.terms import (
     define,
     operation,
     previous,
-    run,
     term,
 )
 from proofs.evaluate import Valuation
+from proofs.running import run
 from tdref.engines.affine import clip
 from tdref.engines.operations import root
 from tdref.maths.steps import gae_step, td_target, token_step

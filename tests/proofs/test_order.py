@@ -38,6 +38,7 @@ from proofs.order import (
     times,
     unit_range,
 )
+from proofs.witness import is_met
 from tests.proofs.symbols import (
     N,
     count,
@@ -161,8 +162,8 @@ def test_a_range_is_two_inequalities(strict):
         at_most(0, q),
         (below if strict else at_most)(q, 1),
     ]
-    for model in (Valuation({q: value}) for value in GRID):
-        assert model(bounds.equation.left) == model.meets(bounds)
+    for value in GRID:
+        assert Valuation({q: value})(bounds.equation.left) == is_met(bounds, {q: value})
 
 
 def test_a_maximum_bounds_the_entries_in_range_and_is_one_of_them():

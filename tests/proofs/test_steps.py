@@ -1,9 +1,9 @@
 """The proofs are about the real steps and rows: any change to one makes a proof fail."""
 
-import ast
 import importlib
 import inspect
 import pkgutil
+import random
 import re
 from contextlib import suppress
 
@@ -12,11 +12,10 @@ import pytest
 from proofs import THEOREMS, Unproved
 from proofs.core.normal import normal
 from proofs.rows import any_carries, row_of
+from proofs.running import require_plain_arithmetic
 from proofs.theorems.loops import symbolic_loops
 from tdref import maths
-from tdref.engines.affine import clip
 from tdref.engines.estimator import Estimator
-from tdref.engines.operations import quotient, root
 from tdref.maths import advantages, control_steps, steps
 from tests.mutation.mutants import mutants_of
 from tests.proofs.rerun import afresh, running
@@ -79,18 +78,36 @@ def changes_to(step):
     return {source: each for source, each in changed.items() if results_of(step, each) != unchanged}
 
 
+def survivors(step, changed):
+    theorems = theorems_on(step)
+    return [source for source, mutant in changed if not breaks(theorems, step, mutant)]
+
+
+@pytest.mark.sweep
 @each_step
 def test_no_mutant_survives(step):
-    theorems, changed = theorems_on(step), changes_to(step)
+    changed = changes_to(step)
     assert changed
-    assert not breaks(theorems, step, step)
-    assert not [source for source, each in changed.items() if not breaks(theorems, step, each)]
+    assert not breaks(theorems_on(step), step, step)
+    assert not survivors(step, changed.items())
+
+
+@pytest.mark.slow
+@each_step
+def test_no_mutant_of_a_sample_survives(step):
+    changed = list(changes_to(step).items())
+    assert not survivors(step, random.Random(0).sample(changed, min(2, len(changed))))
+
+
+def test_no_mutant_of_the_step_of_gae_survives():
+    assert not breaks(theorems_on(steps.gae_step)[:1], steps.gae_step, steps.gae_step)
+    assert not survivors(steps.gae_step, changes_to(steps.gae_step).items())
 
 
 @each_step
 def test_a_theorem_depends_on_each_step_that_it_lists(step):
     assert theorems_on(step)
-    changed = changes_to(step).values()
+    changed = mutants_of(step).values()
     for theorem in theorems_on(step):
         assert any(breaks([theorem], step, mutant) for mutant in changed), theorem.id
 
@@ -98,13 +115,7 @@ def test_a_theorem_depends_on_each_step_that_it_lists(step):
 @pytest.mark.parametrize("step", [s for s in STEPS if s is not control_steps.beats])
 def test_a_step_hides_nothing_from_symbols(step):
     """`if lam == 0` is simply false on symbols, so a proof would never see that branch."""
-    allowed = (ast.BinOp, ast.UnaryOp, ast.IfExp, ast.Tuple, ast.Name, ast.Constant, ast.Call)
-    (function,) = ast.parse(inspect.getsource(step)).body
-    for node in (node for statement in function.body for node in ast.walk(statement)):
-        assert not isinstance(node, ast.expr) or isinstance(node, allowed)
-        assert not isinstance(node, ast.Try)
-        if isinstance(node, ast.Call):
-            assert step.__globals__[node.func.id] in (*STEPS, clip, quotient, root)
+    require_plain_arithmetic(step)
 
 
 def test_a_scan_that_runs_the_wrong_way_fails_the_check_on_symbols(monkeypatch):
@@ -114,3 +125,13 @@ def test_a_scan_that_runs_the_wrong_way_fails_the_check_on_symbols(monkeypatch):
         pytest.raises(Unproved, match=r"^gae: "),
     ):
         assert afresh(symbolic_loops).verdict
+
+
+def gae_step_wrong_at_gamma_one(delta, next_advantage, gamma, lam, terminated, truncated):
+    if gamma == 1:
+        return 0
+    return delta if terminated | truncated else delta + gamma * lam * next_advantage
+
+
+def test_a_step_that_is_wrong_at_one_number_fails_its_proofs():
+    assert breaks(theorems_on(steps.gae_step), steps.gae_step, gae_step_wrong_at_gamma_one)

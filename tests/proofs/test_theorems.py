@@ -2,15 +2,16 @@
 
 import re
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, permutations, product
 
 import pytest
 
 import tdref
 from proofs import THEOREMS, Derivation, Unproved, sides
-from proofs.core.limits import InUnitInterval
+from proofs.core.limits import Bounded, InUnitInterval
 from proofs.core.rules import ring
 from proofs.core.terms import Binder, Number, Operation, equal
+from proofs.evaluate import SERIES_HEAD
 from proofs.order import below, in_range, related
 from proofs.theorem import ROOT
 from proofs.theorems import policies
@@ -52,6 +53,28 @@ def test_every_reference_function_has_a_theorem():
     assert set(public) - covered == {tdref.Transition}
 
 
+NEAR_INDICES, FAR_INDICES = 3, (4, 7, 12)
+
+
+def meets(model, assumption):
+    """At some indices. Each derivation shows for itself that its witness does so at all."""
+    if isinstance(assumption, InUnitInterval):
+        return model.satisfies(assumption.equation)
+    if isinstance(assumption, Bounded):
+        return not any(model(assumption.function(SERIES_HEAD + later)) for later in FAR_INDICES)
+    names = assumption.for_all
+    near = product(*(range(name.least, NEAR_INDICES) for name in names))
+    points = {*near, *permutations(FAR_INDICES, len(names))}
+    return all(
+        model.satisfies(assumption.equation, dict(zip(names, point, strict=True)))
+        for point in points
+    )
+
+
+def meets_all(model, derivation):
+    return all(meets(model, condition.assumption) for condition in derivation.conditions)
+
+
 def moves_of(chain):
     above = [chain.start, *(line.term for line in chain.lines)]
     return (
@@ -64,7 +87,7 @@ def test_every_line_holds_at_numbers(theorem):
     """The evaluator shares nothing with the core, so this would catch an unsound rule."""
     for derivation in derivations(theorem):
         for model in map(derivation.model, range(4)):
-            assert all(model.meets(condition.assumption) for condition in derivation.conditions)
+            assert meets_all(model, derivation), derivation.title
             assert model.satisfies(derivation.claim), derivation.title
             for move in (move for each in derivation.chains for move in moves_of(each)):
                 assert model.satisfies(move), derivation.title
@@ -87,30 +110,40 @@ def perturbed(term):
             yield from (replace(term, arguments=(*before, new, *after)) for new in perturbed(part))
 
 
-def has_counterexample(claim, derivation):
-    for model in map(derivation.model, range(12)):
+def has_counterexample(claim, derivation, models):
+    for model in models:
         try:
             if not model.satisfies(claim):
-                return all(model.meets(condition.assumption) for condition in derivation.conditions)
+                return meets_all(model, derivation)
         except (Unproved, ZeroDivisionError):
             continue  # The change made an index negative, or a series diverge.
     return False
 
 
+def assert_false_claims_are_rejected(derivation, count):
+    left, relation, right = sides(derivation.claim)
+    models = [derivation.model(seed) for seed in range(12)]
+    # A maximum, or an inequality with room to spare, may survive every small change.
+    rights = chain(islice(perturbed(right), 40), [right - 100])
+    changed = (related(left, relation, other) for other in rights)
+    false = list(islice((c for c in changed if has_counterexample(c, derivation, models)), count))
+    assert false, derivation.title
+    for wrong in false:
+        with pytest.raises(Unproved):
+            derivation.retry(wrong)
+
+
+@each("proved")
+def test_a_perturbed_result_is_false_and_rejected(theorem):
+    assert_false_claims_are_rejected(theorem.results[0], count=1)
+
+
+@pytest.mark.slow
 @each("proved", "refuted")
-def test_a_perturbed_claim_is_false_and_rejected(theorem):
+def test_every_perturbed_claim_is_false_and_rejected(theorem):
     for derivation in derivations(theorem):
-        claim = derivation.claim
-        assert derivation.retry(claim).claim == claim
-        left, relation, right = sides(claim)
-        # A maximum, or an inequality with room to spare, may survive every small change.
-        rights = chain(islice(perturbed(right), 40), [right - 100])
-        changed = (related(left, relation, other) for other in rights)
-        false = list(islice((c for c in changed if has_counterexample(c, derivation)), 3))
-        assert false, derivation.title
-        for wrong in false:
-            with pytest.raises(Unproved):
-                derivation.retry(wrong)
+        assert derivation.retry(derivation.claim).claim == derivation.claim
+        assert_false_claims_are_rejected(derivation, count=3)
 
 
 @each("refuted")
