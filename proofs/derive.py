@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any, TypeAlias
 
 from proofs.core.limits import Bounded
-from proofs.core.rules import Assumption, Fact, Hypothesis, assume, induct, join
+from proofs.core.rules import Assumption, Fact, Supposition, assume, induct, join
 from proofs.core.terms import Equation, Term, Unproved, Value, Variable, equal, require, term
 from proofs.evaluate import Valuation, Values
 from proofs.guards import is_instance, require_readable
@@ -79,7 +79,7 @@ class Derivation:
             assumption = condition.assumption
             met = is_met(assumption, witness)
             require(met, f"{self.title}: the example does not show that {condition.words}")
-            circular = isinstance(assumption, Hypothesis) and is_instance(self.claim, assumption)
+            circular = isinstance(assumption, Supposition) and is_instance(self.claim, assumption)
             require(not circular, f"{self.title}: it assumes its conclusion")
 
     def terms(self) -> Iterator[Term]:
@@ -116,7 +116,7 @@ def suppose(
     example: Values,
     witness: Values | None = None,
 ) -> Condition:
-    return Condition(words, Hypothesis(equation, for_all), example, witness or {})
+    return Condition(words, Supposition(equation, for_all), example, witness or {})
 
 
 def nonzero(words: str, value: Term, example: Values) -> Condition:
@@ -156,7 +156,7 @@ def by_induction(
     """`step` receives the induction hypothesis, which holds for all values of `for_all`."""
 
     def attempt(claim: Equation) -> Derivation:
-        hypothesis = Hypothesis(claim, for_all)
+        hypothesis = Supposition(claim, for_all)
         least = on.least or 0
         first, opening = _follow(title, claim.at({on: least}), base)
         rest, closing = _follow(title, claim.at({on: on + 1}), step(assume(hypothesis)))

@@ -8,7 +8,7 @@ from typing import Any
 from sympy import Add
 
 from proofs.core.normal import factors, normal, stands_for
-from proofs.core.rules import Hypothesis
+from proofs.core.rules import Supposition
 from proofs.core.terms import Apply, Binder, Equation, Function, Term, Variable, require, term
 from proofs.order import sides
 
@@ -57,7 +57,7 @@ def _shows(shown: str, count: int) -> bool:
     return len(known) == count
 
 
-def is_instance(claim: Equation, hypothesis: Hypothesis) -> bool:
+def is_instance(claim: Equation, hypothesis: Supposition) -> bool:
     """Whether the claim is the hypothesis at some of its terms, but for rearranging and scale."""
     gap, is_equation = _gap(claim), sides(hypothesis.equation)[1] == "="
     wanted = (gap, -gap) if is_equation else (gap,) * (sides(claim)[1] == "≤")

@@ -11,7 +11,7 @@ from proofs.core import order as axioms
 from proofs.core.limits import InUnitInterval
 from proofs.core.normal import normal
 from proofs.core.order import discharge, x, y
-from proofs.core.rules import Fact, Hypothesis, assume, inside, ring
+from proofs.core.rules import Fact, Supposition, assume, inside, ring
 from proofs.core.terms import (
     Equation,
     Operation,
@@ -90,7 +90,7 @@ def follows(claim: Equation, *facts: Fact) -> Fact:
 
 def supposing(premise: Equation, prove: Callable[[Fact], Fact]) -> Fact:
     """What `prove` shows from a comparison, provided that the comparison holds."""
-    return discharge(premise.left, prove(assume(Hypothesis(premise))))
+    return discharge(premise.left, prove(assume(Supposition(premise))))
 
 
 def granted(conditional: Fact, premise: Fact) -> Fact:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from proofs.core.limits import Bounded, InUnitInterval
-from proofs.core.rules import Hypothesis
+from proofs.core.rules import Supposition
 from proofs.core.terms import (
     Apply,
     Binder,
@@ -96,7 +96,7 @@ def _any(item: Any) -> str:
     match item:
         case Equation():
             return _claim(item) + _ranges(item.free)
-        case Hypothesis(equation, for_all):
+        case Supposition(equation, for_all):
             names = ", ".join(map(_ranged, for_all))
             every = rf" \quad \text{{for all}}\ {names}" if names else ""
             return _claim(equation) + _ranges(item.free) + every

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from proofs.core.order import provided
-from proofs.core.rules import Fact, Hypothesis, assume, induct, ring, where_equal
+from proofs.core.rules import Fact, Supposition, assume, induct, ring, where_equal
 from proofs.core.terms import Equation, Sum, Term, Value, Variable, at_most, equal, operation
 from proofs.order import (
     both_ways,
@@ -23,7 +23,7 @@ _COUNT, _GAP = Variable("count", least=0), Variable("gap", least=0)
 
 def _for_every_count(claim: Equation, *facts: Fact) -> Fact:
     """Induction in which `facts` settle the newest term."""
-    hypothesis = Hypothesis(claim, (_GAP,))
+    hypothesis = Supposition(claim, (_GAP,))
     earlier = assume(hypothesis).at({_GAP: _GAP + 1})
     step = ring(claim.at({_COUNT: _COUNT + 1}), earlier, *facts)
     return induct(hypothesis, _COUNT, ring(claim.at({_COUNT: 0})), step)
@@ -72,7 +72,7 @@ def summed_up(index: Variable, stop: Value, each: Callable[[Fact], Fact]) -> Fac
     every = supposing(in_range(index, stop), each)
     left, right = every.equation.left.parts[1].parts
     total, fits = at_most(0, Sum(index, _COUNT, right - left)), at_most(_COUNT, stop)
-    hypothesis = Hypothesis(claim := provided(fits.left, total))
+    hypothesis = Supposition(claim := provided(fits.left, total))
 
     def one_more(room: Fact) -> Fact:
         so_far = granted(assume(hypothesis), compare(fits, room))
@@ -117,9 +117,9 @@ def _reached() -> Fact:
 
     def for_each_gap(claim: Equation, *facts: Fact) -> Fact:
         cases = ring(claim.at({_GAP: 0})), ring(claim.at({_GAP: _GAP + 1}), *facts)
-        return induct(Hypothesis(claim), _GAP, *cases)
+        return induct(Supposition(claim), _GAP, *cases)
 
-    hypothesis = Hypothesis(claim, (_GAP,))
+    hypothesis = Supposition(claim, (_GAP,))
     step = for_each_gap(claim.at({_COUNT: _COUNT + 1}), assume(hypothesis))
     return induct(hypothesis, _COUNT, for_each_gap(claim.at({_COUNT: 0})), step)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from proofs.core.limits import Bounded
 from proofs.core.normal import is_natural, normal
-from proofs.core.rules import Fact, Hypothesis, _assumed_by, _fact, _require_arbitrary
+from proofs.core.rules import Fact, Supposition, _assumed_by, _fact, _require_arbitrary
 from proofs.core.terms import (
     Binder,
     Equation,
@@ -58,7 +58,7 @@ def greatest(maximum: Binder, entry: Term) -> list[Fact]:
 
 def discharge(premise: Term, fact: Fact) -> Fact:
     """What was shown by assuming that a flag is 1 holds provided that it is."""
-    assumptions = _assumed_by(fact) - {Hypothesis(equal(premise, 1))}
+    assumptions = _assumed_by(fact) - {Supposition(equal(premise, 1))}
     require(normal(premise * premise - premise) == 0, "a premise is 0 or 1")
     return _fact(provided(premise, fact.equation), assumptions)
 

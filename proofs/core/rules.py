@@ -23,7 +23,7 @@ from proofs.core.terms import (
 
 
 @dataclass(frozen=True)
-class Hypothesis:
+class Supposition:
     """An equation that is taken to hold for all values of `for_all`, the rest being fixed."""
 
     equation: Equation
@@ -34,7 +34,7 @@ class Hypothesis:
         return self.equation.free - set(self.for_all)
 
 
-Assumption: TypeAlias = Hypothesis | InUnitInterval | Bounded
+Assumption: TypeAlias = Supposition | InUnitInterval | Bounded
 
 
 class Fact:
@@ -76,7 +76,7 @@ def _require_arbitrary(variables: Iterable[Variable], assumptions: Iterable[Assu
         require(variable not in fixed, f"an assumption is about this very {variable.name}")
 
 
-def assume(hypothesis: Hypothesis | InUnitInterval) -> Fact:
+def assume(hypothesis: Supposition | InUnitInterval) -> Fact:
     """The hypothesis, on record as an assumption of whatever follows from it."""
     return _fact(hypothesis.equation, {hypothesis})
 
@@ -118,7 +118,7 @@ def where_equal(context: Term, hole: Variable, left: Term, right: Term) -> Fact:
     return _fact(Equation(same * context.at({hole: left}), same * context.at({hole: right})), ())
 
 
-def induct(hypothesis: Hypothesis, n: Variable, base: Fact, step: Fact) -> Fact:
+def induct(hypothesis: Supposition, n: Variable, base: Fact, step: Fact) -> Fact:
     """The hypothesis holds at the least n, and assuming it gives it at n + 1."""
     if n.least is None or n in hypothesis.for_all:
         raise Unproved("induction needs one fixed natural number")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proofs.core.rules import Hypothesis, assume, ring
+from proofs.core.rules import Supposition, assume, ring
 from proofs.core.terms import Function, Unproved, Variable, equal
 
 i, j, n, m = (Variable(name, least=0) for name in "ijnm")
@@ -24,4 +24,4 @@ def proves(left, right, *facts):
 
 
 def given_that(left, right, *for_all):
-    return assume(Hypothesis(equal(left, right), for_all))
+    return assume(Supposition(equal(left, right), for_all))

@@ -7,7 +7,7 @@ import pytest
 
 from proofs import THEOREMS, Unproved, extremes
 from proofs.core import order, terms
-from proofs.core.rules import Hypothesis, assume
+from proofs.core.rules import Supposition, assume
 from tests.proofs.rerun import afresh, running
 
 SPEAKS_OF_IT = re.compile(r"\bmax|greedy|optim|\bbest\b|greatest|largest|Q\*", re.IGNORECASE)
@@ -42,7 +42,7 @@ def test_it_fails_where_the_core_knows_nothing_of_a_maximum(monkeypatch):
 
     def nothing(maximum, entry):
         claims = (fact.equation for fact in greatest(maximum, entry))
-        return [assume(Hypothesis(claim, tuple(claim.free))) for claim in claims]
+        return [assume(Supposition(claim, tuple(claim.free))) for claim in claims]
 
     monkeypatch.setattr(extremes, "greatest", nothing)
     with running(terms.Max, terms.Max.__code__):

@@ -13,7 +13,7 @@ from proofs import extremes, sums
 from proofs.core import order
 from proofs.core.limits import Bounded, InUnitInterval
 from proofs.core.order import bounded, discharge, greatest, provided
-from proofs.core.rules import Hypothesis, assume, limit, ring
+from proofs.core.rules import Supposition, assume, limit, ring
 from proofs.core.terms import (
     Argmax,
     Max,
@@ -69,7 +69,7 @@ AXIOMS = {
 
 
 def given(claim, *for_all):
-    return assume(Hypothesis(claim, for_all))
+    return assume(Supposition(claim, for_all))
 
 
 def le(left, right):

@@ -17,7 +17,7 @@ from proofs import (
 )
 from proofs.core.limits import Bounded
 from proofs.core.normal import normal
-from proofs.core.rules import Hypothesis
+from proofs.core.rules import Supposition
 from proofs.core.terms import (
     Function,
     Max,
@@ -88,7 +88,7 @@ def test_all_of_a_theorem_reads_back(shown):
             conditions = [c.assumption for c in part.conditions]
             for claim in (
                 part.claim,
-                *(c.equation for c in conditions if isinstance(c, Hypothesis)),
+                *(c.equation for c in conditions if isinstance(c, Supposition)),
             ):
                 assert_claim_reads_back(claim, context, models)
             for chain in part.chains:
@@ -140,8 +140,8 @@ def test_random_terms_read_back():
         (gamma ** (2 * n + 2 * n), r"\gamma^{2 \cdot 2 n}"),
         (equal(0**N, 0), r"0^{N} = 0 \quad (N \ge 1)"),
         (at_most(0, Variable("γ", least=0)), r"0 \le \gamma \quad (\gamma \in \mathbb N)"),
-        (Hypothesis(equal(f(N), 0), (N,)), r"f(N) = 0 \quad \text{for all}\ N \ge 1"),
-        (Hypothesis(equal(f(x), 0), (x,)), r"f(x) = 0 \quad \text{for all}\ x \in \mathbb R"),
+        (Supposition(equal(f(N), 0), (N,)), r"f(N) = 0 \quad \text{for all}\ N \ge 1"),
+        (Supposition(equal(f(x), 0), (x,)), r"f(x) = 0 \quad \text{for all}\ x \in \mathbb R"),
     ],
 )
 def test_printing(item, expected):

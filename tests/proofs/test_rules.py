@@ -10,7 +10,7 @@ import pytest
 from proofs.core.limits import Bounded, InUnitInterval
 from proofs.core.rules import (
     Fact,
-    Hypothesis,
+    Supposition,
     assume,
     induct,
     inside,
@@ -71,7 +71,7 @@ def test_a_look_alike_cannot_be_cited():
         lambda: join(fake, ring(equal(y, y))),
         lambda: inside(x, x, fake),
         lambda: limit(fake, n),
-        lambda: induct(Hypothesis(equal(x, y)), n, fake, fake),
+        lambda: induct(Supposition(equal(x, y)), n, fake, fake),
         lambda: Fact.at(fake, {}),
     ):
         with refused("only a fact"):
@@ -80,7 +80,7 @@ def test_a_look_alike_cannot_be_cited():
 
 def test_terms_and_assumptions_cannot_be_changed():
     terms = term(1), x, x + 1, f(x), Sum(i, n, x), previous(), f, equal(x, y)
-    for item in (*terms, Hypothesis(equal(x, y)), InUnitInterval(q, True), Bounded(f)):
+    for item in (*terms, Supposition(equal(x, y)), InUnitInterval(q, True), Bounded(f)):
         with pytest.raises(dataclasses.FrozenInstanceError):
             setattr(item, dataclasses.fields(item)[0].name, None)
 
@@ -162,7 +162,7 @@ def test_each_variable_inside_a_definition_is_an_argument_of_its_own():
 
 def counting(for_all=(), *, in_base=(), in_step=()):
     claim = equal(Sum(i, n, x), n * x)
-    hypothesis = Hypothesis(claim, for_all)
+    hypothesis = Supposition(claim, for_all)
     base = ring(claim.at({n: 0}), *in_base)
     return hypothesis, base, ring(claim.at({n: n + 1}), assume(hypothesis), *in_step)
 
@@ -213,7 +213,7 @@ def test_induction_cannot_generalise_what_an_assumption_fixes(fixed):
 
 def test_there_is_no_induction_or_limit_along_the_reals():
     with refused("one fixed natural"):
-        induct(Hypothesis(equal(y, y)), x, TRUE, TRUE)
+        induct(Supposition(equal(y, y)), x, TRUE, TRUE)
     with refused("along a natural"):
         limit(TRUE, y)
 

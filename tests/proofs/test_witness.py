@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proofs.core.limits import Bounded
-from proofs.core.rules import Hypothesis
+from proofs.core.rules import Supposition
 from proofs.core.terms import Function, Series, at_most, define, equal, operation, previous, term
 from proofs.derive import derive, suppose
 from proofs.evaluate import Valuation
@@ -44,7 +44,7 @@ def test_a_condition_that_nothing_meets_proves_no_falsehood(size):
     ],
 )
 def test_what_holds_at_the_first_indices_alone_is_not_met(claim, values):
-    assert not is_met(Hypothesis(claim, (n, i)), values)
+    assert not is_met(Supposition(claim, (n, i)), values)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_what_holds_at_the_first_indices_alone_is_not_met(claim, values):
     ],
 )
 def test_what_holds_at_every_index_is_met(claim, values):
-    assert is_met(Hypothesis(claim, (n, i)), values)
+    assert is_met(Supposition(claim, (n, i)), values)
 
 
 def test_a_function_that_grows_late_is_not_bounded():
@@ -76,4 +76,4 @@ def test_the_answer_agrees_with_trying_indices(coefficients, period):
     values = {f: lambda n: 3 * constant + wave * (n % period) + slope * n + bend * n * n}
     model = Valuation(values)
     holds = all(model(f(index)) >= 0 for index in range(40))
-    assert is_met(Hypothesis(at_most(0, f(n)), (n,)), values) == holds
+    assert is_met(Supposition(at_most(0, f(n)), (n,)), values) == holds
