@@ -52,20 +52,17 @@ markdown_extensions:
   - pymdownx.superfences
 
 nav:
-  - Home: index.md
+  - Home:
+      - Overview: index.md
+      - Installation: install.md
   - Test your code:
-      - A training script: watch.md
-      - In five minutes: check.md
-      - Functions as they are written: functions.md
-      - The oracle: oracle.md
+      - Which command to use: which.md
+      - "A script: tdref watch": watch.md
+      - "A function: tdref check": check.md
+      - "A rollout: tdref audit": audit.md
       - Fault catalogue: faults.md
-      - Buffers and pipelines: pipelines.md
-      - Saved rollouts: audit.md
-      - Language-model trainers: language.md
       - Recipes: recipes.md
       - Library survey: survey.md
-      - Hypothesis strategies: strategies.md
-      - Test vectors: vectors.md
   - Derivations:
       - Overview: derivations/index.md
       - Returns and TD errors: derivations/returns.md
@@ -93,18 +90,23 @@ nav:
       - Tables, traces and networks: control.md
       - Training: training.md
       - What is proved: trust.md
-      - Mutation tests: mutation.md
       - Performance: performance.md
-      - Architecture: architecture.md
-      - Adding an estimator: extending.md
   - API:
       - Returns and advantages: api/estimators.md
       - Targets: api/targets.md
       - Language models: api/language-models.md
       - Tables and traces: api/tabular.md
       - Networks: api/neural.md
-      - Watch, check and audit: api/oracle.md
+      - Testing functions: api/oracle.md
+      - Details of check: api/check.md
+      - Details of audit: api/audit.md
       - Pipelines: api/pipelines.md
-      - Strategies: api/strategies.md
+      - Hypothesis strategies: api/strategies.md
+      - Test vectors: api/vectors.md
       - Training: api/training.md
       - Command line: cli.md
+  - Contributing:
+      - Architecture: architecture.md
+      - Running the tests: testing.md
+      - Adding an estimator: extending.md
+      - Mutation tests: mutation.md

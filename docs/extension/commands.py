@@ -1,4 +1,4 @@
-"""The command line's reference, drawn from its parser."""
+"""The reference of the command line, generated from its argument parser."""
 
 import argparse
 from collections.abc import Iterator
@@ -8,15 +8,13 @@ from tdref.cli import build_parser
 
 
 def commands(page: Page) -> Iterator[str]:
-    parser = build_parser()
-    yield page.text(parser.epilog or "")
-    for name, command in subcommands(parser).items():
+    """A section for each subcommand, with its usage line and a table of its arguments."""
+    for name, command in subcommands(build_parser()).items():
         actions = [action for action in command._actions if action.dest != "help"]
-        needed = (_spelling(action) for action in actions if action.required)
         summary = command.description or ""
         yield f"## tdref {name} {{#{name}}}"
-        yield page.text(f"{summary[0].upper()}{summary[1:]}.")
-        yield fenced(" ".join(["tdref", name, *needed, "[options]"]), "{ .text .no-copy }")
+        yield page.text(f"{summary[0].upper()}{summary[1:].removesuffix('.')}.")
+        yield fenced(_usage(name, actions), "{ .text .no-copy }")
         rows = ((f"`{_spelling(action)}`", page.text(_meaning(action))) for action in actions)
         yield table(("Argument", "Meaning"), rows)
 
@@ -26,15 +24,31 @@ def subcommands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentP
     return chooser.choices
 
 
+def _usage(name: str, actions: list[argparse.Action]) -> str:
+    required = [_spelling(action) for action in actions if action.required]
+    # If the last argument takes the rest of the line, tdref's own options must come first.
+    if any(action.nargs == argparse.REMAINDER for action in actions):
+        return " ".join(["tdref", name, "[options]", *required])
+    return " ".join(["tdref", name, *required, "[options]"])
+
+
 def _spelling(action: argparse.Action) -> str:
-    value = "" if action.nargs == 0 else str(action.metavar or action.dest.upper())
-    repeats = " ..." * (action.nargs in ("+", "*"))
-    return f"{', '.join(action.option_strings)} {value}{repeats}".strip()
+    flags = ", ".join(action.option_strings)
+    if action.nargs == 0:
+        return flags
+    value = str(action.metavar or action.dest.upper())
+    if action.nargs == argparse.REMAINDER:
+        return f"[{value} ...]"
+    if action.nargs in ("+", "*"):
+        value += " ..."
+    return f"{flags} {value}".strip()
 
 
 def _meaning(action: argparse.Action) -> str:
-    meaning = action.help or ""
+    template = action.help or ""
+    meaning = template % vars(action)  # As argparse fills in `%(default)s`.
     if action.choices and (choices := ", ".join(action.choices)) != meaning:
         meaning += f": {choices}"
-    has_default = type(action.default) in (str, int, float)
-    return meaning + f" (default {action.default})" * has_default
+    if type(action.default) in (str, int, float) and "%(default)" not in template:
+        meaning += f" (default: {action.default})"
+    return meaning

@@ -1,8 +1,14 @@
-"""Finds and runs the code blocks of a Markdown page. The tests use this too."""
+"""Finds and runs the code blocks of a Markdown page.
 
+The tests also run this file as a script, with the paths of pages as its arguments. So it imports
+only the standard library.
+"""
+
+import inspect
 import io
 import os
 import re
+import sys
 import tempfile
 import textwrap
 from contextlib import redirect_stdout
@@ -54,3 +60,30 @@ def run(code: str, namespace: dict[str, Any]) -> str:
     finally:
         os.chdir(before)
     return printed.getvalue()
+
+
+def run_page(markdown: str) -> int:
+    """Run a page's Python blocks in one namespace, and return how many there are.
+
+    A block must print the output that the page shows. A test that a block defines is called too.
+    """
+    namespace: dict[str, Any] = {}
+    found = python_blocks(markdown)
+    for block in found:
+        printed = run(block.code, namespace)
+        if block.shown_output is not None and _lines(printed) != _lines(block.shown_output):
+            raise AssertionError(f"the block at line {block.line} prints:\n{printed}")
+        for name in re.findall(r"^def (test_\w+)", block.code, re.M):
+            if not inspect.signature(namespace[name]).parameters:
+                run(f"{name}()", namespace)
+    return len(found)
+
+
+def _lines(text: str) -> list[str]:
+    return [line.rstrip() for line in text.strip("\n").splitlines()]
+
+
+if __name__ == "__main__":
+    for path in sys.argv[1:]:
+        print(path, flush=True)
+        run_page(Path(path).read_text("utf-8"))

@@ -45,6 +45,11 @@ def code_of(fault: str, version: str) -> str:
     return "\n".join(line.code for line in examples()[fault] if line.only_in in ("", version))
 
 
+def command_of(fault: str) -> str:
+    """The command that a fault's script calls: "check", "audit" or "watch"."""
+    return re.findall(r"^tdref\.(check|audit|watch)\(", code_of(fault, "right"), re.M)[-1]
+
+
 def mismatch_of(code: str) -> tdref.Report | None:
     """The report with which a script fails, if it does."""
     try:
