@@ -1,5 +1,8 @@
 import os
+from collections import Counter
+from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores already.
@@ -15,3 +18,23 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sample", type=int, default=1, metavar="N", help="run every Nth test of each file"
+    )
+    parser.addoption(
+        "--built-site", type=Path, metavar="FOLDER", help="test this build of the site"
+    )
+
+
+@pytest.hookimpl(trylast=True)  # After `-m` has made its selection.
+def pytest_collection_modifyitems(config, items):
+    seen_in_file, kept, dropped = Counter(), [], []
+    for item in items:
+        is_kept = seen_in_file[item.path] % config.getoption("--sample") == 0
+        seen_in_file[item.path] += 1
+        (kept if is_kept else dropped).append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept

@@ -43,6 +43,7 @@ def test_nothing_heavy_is_loaded():
     assert {"torch", "jax", "sympy", "gymnasium", "proofs"}.isdisjoint(python(code).split())
 
 
+@pytest.mark.slow
 def test_a_changed_step_is_never_served_from_the_cache(copy):
     assert python(ONE_STEP, copy.parent) == "[5.]"
     assert "data loaded" in python(ONE_STEP, copy.parent, NUMBA_DEBUG_CACHE="1")
@@ -51,6 +52,7 @@ def test_a_changed_step_is_never_served_from_the_cache(copy):
     assert python(ONE_STEP, copy.parent) == "[13.]"
 
 
+@pytest.mark.slow
 def test_it_works_with_nowhere_to_write(copy, tmp_path):
     # Root ignores permissions, so files stand where the cache folders would go.
     for blocked in (copy / "engines" / "__pycache__", tmp_path / "home"):
@@ -99,6 +101,7 @@ def test_the_number_of_threads_changes_no_bit(axis, monkeypatch):
     assert results[0] == results[1] == results[2]
 
 
+@pytest.mark.slow
 def test_threads_are_few_and_obey_their_limits():
     code = """
 import os, threading, numba, numpy as np, tdref
@@ -118,6 +121,7 @@ print(0 < workers() < 8)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_fork_during_the_first_call_of_another_thread(tmp_path):
     code = """
 import os, signal, sys, threading, time, tdref
@@ -136,6 +140,7 @@ print(*(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children
     assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == "5 5"
 
 
+@pytest.mark.slow
 def test_a_first_call_inside_torch_compile():
     code = """
 import torch, tdref
@@ -175,6 +180,7 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.slow
 def test_vector_loads_stay_inside_their_arrays():
     """Numba's bounds checks do not see block loads, so the inputs lie against unreadable pages."""
     code = """

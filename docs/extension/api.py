@@ -4,7 +4,7 @@ import ast
 import inspect
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
@@ -17,19 +17,23 @@ from tdref.oracle.references import REFERENCES
 _ENTRIES = ("Args:", "Attributes:", "Raises:")
 
 
-def entries(page: Page, *names: str, returns: str = "") -> Iterator[str]:
+def entries(page: Page, *names: str, returns: str = "", formula: str = "") -> Iterator[str]:
     """One entry for each dotted name. A module gives its docstring.
 
-    `returns` describes the result of a function whose docstring does not.
+    `returns` and `formula` describe the result of a function whose docstring does not.
     """
     for name in names:
         if inspect.ismodule(subject := resolve_name(name)):
             yield page.html(f'<div id="{name}"></div>')
             yield from _docstring(page, subject.__doc__)
         else:
-            heading, label = name.replace(".", ".<wbr>"), name.rpartition(".")[2]
+            label = name.rpartition(".")[2]
+            # Users get these classes inside reports, and never import them from their modules.
+            heading = label if name.startswith("tdref.oracle.") else name.replace(".", ".<wbr>")
             yield f"## {heading} {{#{name} data-toc-label={label}}}"
             yield fenced(_declaration(subject), "{ .py .no-copy }")
+            if formula:
+                yield f"**Formula:** {page.html(_prose(formula))}"
             is_class = inspect.isclass(subject)
             yield from _class(page, subject) if is_class else _function(page, subject, returns)
 
@@ -83,31 +87,39 @@ def _class(page: Page, subject: Any) -> Iterator[str]:
 def _declaration(subject: Any) -> str:
     """A function's signature as its source has it, or a class's fields and constructor."""
     if inspect.isclass(subject) and issubclass(subject, BaseException):
-        return f"class {subject.__name__}({subject.__base__.__name__})"  # type: ignore[union-attr]
+        base = next(each for each in subject.__mro__[1:] if each.__module__ == "builtins")
+        return f"class {subject.__name__}({base.__name__})"
     source = textwrap.dedent(inspect.getsource(subject))
     node = ast.parse(source).body[0]
     if isinstance(node, ast.FunctionDef):
-        return _signature(node, node.name)
+        return _signature(node, node.name, subject)
     assert isinstance(node, ast.ClassDef)
     lines = [f"class {node.name}"]
     for member in node.body:
         if isinstance(member, ast.FunctionDef) and member.name == "__init__":
             del member.args.args[0]
-            return _signature(member, lines[0])
+            return _signature(member, lines[0], subject)
         if isinstance(member, ast.AnnAssign) and not ast.unparse(member).startswith("_"):
             field = re.sub(r" = field\(.*", "", ast.unparse(member))
             above, own = source.splitlines()[member.lineno - 2 : member.lineno]
-            lines += [above] * above.lstrip().startswith("#")
+            if above.lstrip().startswith("#"):
+                lines.append(above)
             lines.append(f"    {field}{''.join(own.partition('  # ')[1:])}")
     return "\n".join(lines)
 
 
-def _signature(node: ast.FunctionDef, name: str) -> str:
-    """Without annotations that say nothing. The list below it gives each array's shape."""
+def _signature(node: ast.FunctionDef, name: str, subject: Callable[..., Any]) -> str:
+    """Without annotations that say nothing, and with the values of named defaults."""
     for argument in ast.walk(node.args):
-        hint = getattr(argument, "annotation", None)
-        if hint and ast.unparse(hint).removesuffix(" | None") in ("Any", "Array"):
-            argument.annotation = None  # type: ignore[attr-defined]
+        if isinstance(argument, ast.arg) and argument.annotation:
+            hint = ast.unparse(argument.annotation).removesuffix(" | None")
+            if hint in ("Any", "Array") or re.search(r"\b_", hint):
+                argument.annotation = None  # The list below the signature gives each array's shape.
+    module_variables = vars(inspect.getmodule(subject))
+    for defaults in (node.args.defaults, node.args.kw_defaults):
+        for place, default in enumerate(defaults):
+            if isinstance(default, ast.Name) and default.id.isupper():
+                defaults[place] = ast.Constant(module_variables[default.id])
     text = re.sub(r"(?<=[\w\]])=", " = ", ast.unparse(node.args))
     return f"{name}({text})".replace("'", '"')
 

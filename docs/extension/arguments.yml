@@ -49,6 +49,7 @@ meanings:
 
   scores: The reward of each sampled response.
   groups: "The id of each response's prompt: whole numbers or strings, in any order."
+  groups.mask: False leaves a score out of its group. That score is not read, and its result is 0.
   tokens.rewards: The reward at each token.
   tokens.mask: True for the tokens that the policy wrote. The others are not read, and their result is 0.
   tokens.gamma: The discount from one unmasked token to the next.

@@ -15,7 +15,9 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parents[1]))  # The wheel holds neither the proofs nor the extension.
 references = import_module("docs.extension.references")
 
-_PLAIN_INSTALL = "The examples on this page need only the plain [install](/install.md): `pip install .`"
+_PLAIN_INSTALL = (
+    "The examples on this page need only the plain [install](/install.md): `pip install .`"
+)
 _pages: dict[str, File | None] = {}
 
 

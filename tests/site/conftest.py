@@ -22,6 +22,8 @@ def mkdocs_build():
 
 @pytest.fixture(scope="session")
 def site(mkdocs_build, pytestconfig, tmp_path_factory):
+    if built := pytestconfig.getoption("--built-site"):
+        return built.resolve()
     folder = tmp_path_factory.mktemp("site")
     build = mkdocs_build(pytestconfig.rootpath, "--strict", "--site-dir", folder)
     assert build.returncode == 0, build.stderr

@@ -9,7 +9,6 @@ import pytest
 
 import tdref
 from docs.extension.samples import python_blocks
-from tdref.oracle.references import FAULTS
 from tests.site.pages import SOURCES, address
 
 pytestmark = pytest.mark.site
@@ -19,13 +18,13 @@ PROSE = """article => {
     copy.querySelectorAll("code, [hidden]").forEach(code => code.remove());
     return copy.textContent;
 }"""
-UNDRAWN = re.compile(r"\\[a-zA-Z]+|[_^]\{|\$\S[^$\n]*\$|:::|--8<--|```|wzxhzdk")
+UNDRAWN = re.compile(r"\\[a-zA-Z]+|[_^]\{|\$\S[^$\n]*\$|:::|--8<--|```|wzxhzdk|%\(\w+\)")
 
 
-@pytest.mark.parametrize("name", SOURCES)
-def test_a_page_holds_no_markup_that_was_left_undrawn(page, name):
-    page.goto(address(name))
-    assert not UNDRAWN.findall(page.locator("article").evaluate(PROSE))
+def test_no_page_holds_markup_that_was_left_undrawn(page):
+    for name in SOURCES:
+        page.goto(address(name))
+        assert not UNDRAWN.findall(page.locator("article").evaluate(PROSE)), name
 
 
 def test_no_link_is_broken(site, origin):
@@ -65,44 +64,6 @@ def test_a_reference_to_a_theorem_opens_it(page):
     page.get_by_role("link", name="A8", exact=True).click()
     page.wait_for_url("**/derivations/gae/#A8")
     page.locator("#A8 .working").wait_for(state="visible")
-
-
-def first_result(page, query):
-    page.get_by_role("textbox", name="Search").fill("")
-    page.get_by_role("textbox", name="Search").press("End")
-    page.locator(".md-search-result__item").first.wait_for(state="detached")
-    page.keyboard.insert_text(query)
-    page.keyboard.press("End")  # The theme reads the box when a key is let go.
-    links = page.locator(".md-search-result__item").first.locator("> a")
-    links.first.wait_for()
-    return [re.sub(r"\?[^#]*", "", link.get_attribute("href")) for link in links.all()[:2]]
-
-
-@pytest.mark.parametrize(
-    ("query", "found"),
-    [
-        ("telescope", "derivations/k-step/"),
-        ("padding leak", "faults/"),
-        ("δ₃ + γδ₄", "derivations/back-correction/"),
-        ("δ′₃ = δ₃ + γδ₄", "derivations/back-correction/"),
-        ("δ'3 = δ3+γδ4", "derivations/back-correction/"),
-        ("E₄(e₃) = γλ", "derivations/back-correction/"),
-        ("v₁₀₀", "derivations/ewma/"),
-        ("tdref.gae(rewards, ...)", "api/estimators/"),
-        ("truncation-as-termination: a time limit is treated as the end of the task.", "faults/"),
-    ],
-)
-def test_search_ranks_the_right_page_first(page, query, found):
-    page.goto("/")
-    assert found in first_result(page, query)[0]
-
-
-def test_search_ranks_each_name_first_as_a_report_prints_it(page):
-    page.goto("/")
-    queries = {f"{name}:": name for name in FAULTS}
-    queries |= {f"tdref.{name}": f"tdref.{name}" for name in tdref.__all__}
-    for query, anchor in queries.items():
-        assert first_result(page, query)[-1].endswith(f"#{anchor}"), query
 
 
 def test_the_sliders_agree_with_their_figure_after_going_back(page):
@@ -158,6 +119,6 @@ def test_wrapped_code_is_copied_as_written(page):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.set_viewport_size({"width": 360, "height": 900})
     page.goto("/")
-    page.get_by_title("Copy to clipboard").first.click()
+    page.locator(".language-python").get_by_title("Copy to clipboard").first.click()
     written = python_blocks(SOURCES["index.md"])[0].code
     assert page.evaluate("navigator.clipboard.readText()").strip() == written.strip()

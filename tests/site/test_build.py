@@ -14,7 +14,7 @@ from proofs import THEOREMS, Derivation
 from tdref.arguments import ARGUMENTS
 from tdref.cli import build_parser
 from tdref.oracle.references import FAULTS, REFERENCES
-from tests.site.pages import LESSONS, SOURCES
+from tests.site.pages import LESSONS, SOURCES, address
 
 pytestmark = pytest.mark.site
 
@@ -88,6 +88,46 @@ def test_every_slip_fault_and_option_is_listed(site):
     for command in subcommands(build_parser()).values():
         for option in set(re.findall(r"--[\w-]+", command.format_usage())):
             assert option in html_of(site, "cli")
+
+
+def text_of(html):
+    return unescape(re.sub(r"<[^>]*>", "", html))
+
+
+def test_the_api_shows_no_private_name_and_no_name_of_a_constant(site):
+    html = html_of(site, "api/*")
+    declarations = re.findall(r'<div class="[^"]*no-copy.*?</pre>', html, re.S)
+    assert len(declarations) > len(tdref.__all__)
+    for declaration in map(text_of, declarations):
+        assert not re.findall(r"\b_\w+|= [A-Z_]{3,}\b", declaration), declaration
+    for article in re.findall(r"<article.*?</article>", html, re.S):
+        assert not re.findall(r"tdref\.(?:oracle|engines)\.[\w.]+", text_of(article))
+
+
+def test_the_api_gives_the_formula_of_sac_and_the_unit_of_target_every(site):
+    (sac,) = re.findall(r'<h2 id="tdref.sac_targets".*?Returns:', html_of(site, "api/*"), re.S)
+    assert re.search(r"= r.*γ.*min.*−.*log π", text_of(sac))
+    assert re.search(r"target_every[^.]*environment steps", text_of(html_of(site, "api/training")))
+
+
+def test_the_options_of_watch_stand_before_the_script(site):
+    assert "tdref watch [options] SCRIPT" in text_of(html_of(site, "cli"))
+
+
+def test_the_catalogue_has_an_index_groups_and_whole_scripts(site):
+    html = html_of(site, "faults")
+    (index,) = re.findall(r'<div class="fault-index".*?</div>', html, re.S)
+    groups = set(re.findall(r'<h2 id="([^"]+)"', html)) - {"getting-the-final-observation"}
+    assert len(groups) > 5 and set(re.findall(r'href="#([^"]+)"', index)) == groups | set(FAULTS)
+    entries = dict(re.findall(r'<h3 id="([^"]+)"(.*?)(?=<h[23])', html, re.S))
+    assert [name for name in FAULTS if "import tdref" not in text_of(entries[name])] == []
+    assert "#getting-the-final-observation" in entries["truncation-as-termination"]
+
+
+def test_every_page_with_examples_names_its_install(site):
+    for name, source in SOURCES.items():
+        if "```python" in source:
+            assert "pip install" in text_of(html_of(site, address(name).strip("/") or ".")), name
 
 
 def test_every_picture_is_shown(site):

@@ -40,14 +40,14 @@ DEPARTURES = {
 }
 
 
-@pytest.fixture(scope="module", params=LIBRARIES, ids=lambda library: library.recipe)
-def result(request):
-    return request.param, *survey(request.param)
+def marked(library):
+    mark = pytest.mark.peers if library.in_peers_extra else pytest.mark.survey
+    return pytest.param(library, marks=mark, id=library.recipe)
 
 
-@pytest.mark.peers
-def test_verdicts(result):
-    library, _, verdicts = result
+@pytest.mark.parametrize("library", [marked(library) for library in LIBRARIES])
+def test_verdicts_are_as_expected_and_as_the_page_shows(library):
+    version, verdicts = survey(library)
     departures = {
         row.test: (row.verdict, set(row.names)) for row in verdicts if row.verdict != MATCHES
     }
@@ -63,11 +63,8 @@ def test_verdicts(result):
     else:
         assert not crashes
 
-
-@pytest.mark.peers
-def test_the_page_shows_these_verdicts(result):
     page = PAGE.read_text(encoding="utf-8")
-    for row in table([result]).splitlines()[2:]:
+    for row in table([(library, version, verdicts)]).splitlines()[2:]:
         assert row.rsplit("|", 2)[0] in page, "run python -m tests.survey"
 
 

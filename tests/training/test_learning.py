@@ -49,6 +49,12 @@ def test_the_undiscounted_optimum_is_not_lost_to_a_tie_with_waiting():
 
 
 @pytest.mark.slow
+def test_dqn_balances_cartpole():
+    result = tdref.train("CartPole-v1", method="dqn", steps=20_000)
+    assert np.convolve(result.returns, np.ones(20), "valid").max() >= 195 * 20
+
+
+@pytest.mark.sweep
 def test_dqn_balances_cartpole_for_four_seeds_of_five():
     solved = 0
     for seed in range(5):
