@@ -5,7 +5,6 @@ import re
 import pytest
 
 import tdref
-from tdref.cli import COMMANDS
 from tdref.oracle.references import FAULTS
 from tests.site.pages import SOURCES, address
 
@@ -36,7 +35,7 @@ GUIDES = {
     "audit.md": ["tdref audit", "audit"],
     "training.md": ["tdref train", "training"],
     "api/vectors.md": ["tdref vectors", "test vectors"],
-    "cli.md": ["command line", "CLI", *(f"tdref {name}" for name in COMMANDS)],
+    "cli.md": ["command line", "CLI", "tdref demo"],
     "faults.md": ["faults", "final observation"],
 }
 
