@@ -113,7 +113,20 @@ def like(template: Array, result: np.ndarray, dtype: str | None = None) -> Array
     if is_jax(template):
         return _to_jax(template, result, dtype)
     torch = sys.modules["torch"]
-    return torch.from_numpy(result).to(template.device, getattr(torch, dtype, None))
+    tensor = torch.from_numpy(result)
+    return to_device(tensor.to(getattr(torch, dtype, tensor.dtype)), template.device)
+
+
+def widest_float_on(device: Any) -> str:
+    """The widest float dtype that a torch device has. Apple's MPS has no float64."""
+    return "float32" if device.type == "mps" else "float64"
+
+
+def to_device(tensor: Array, device: Any) -> Array:
+    """Move a tensor. If the device has no float64, narrow it first, since the move would fail."""
+    if widest_float_on(device) == "float32" and dtype_name(tensor) == "float64":
+        tensor = tensor.float()
+    return tensor.to(device)
 
 
 def _to_jax(template: Array, result: np.ndarray, dtype: str) -> Array:

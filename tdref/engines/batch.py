@@ -1,19 +1,27 @@
-"""A batch of transitions as checked tensors, beside a network's estimates for it."""
+"""A replay batch for the DQN and Sarsa losses: validated tensors, and the network's Q-values.
+
+The losses accept lists, NumPy arrays or tensors. `Batch` checks their shapes, moves them to the
+network's device, and picks Q(s, a) for the actions taken. It also keeps the next state of a
+terminated transition, which may hold anything, out of the network.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tdref.arrays import to_numpy
+from tdref.arrays import Array, to_device, to_numpy
 from tdref.extras import require
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+States: TypeAlias = Any  # An array of observations, or a dict or tuple of such arrays.
+QNetwork: TypeAlias = Callable[[States], "Tensor"]
 
 
 @cache
@@ -22,16 +30,23 @@ def _torch() -> Any:
 
 
 class Batch:
-    """Runs the network on `states`. Columns have shape [B, 1], and only `estimates` a gradient."""
+    """B transitions. Creating it runs the network on `states`.
+
+    Attributes:
+        estimates: Q(s, a), of shape [B, 1]. Only this has a gradient.
+        rewards: The rewards, of shape [B, 1].
+        terminated: The flags as booleans, of shape [B, 1].
+        next_states: The next states, in which a terminated row holds its own state instead.
+    """
 
     def __init__(
         self,
-        network: Callable[[Any], Tensor],
-        states: Any,
-        actions: Any,
-        rewards: Any,
-        next_states: Any,
-        terminated: Any,
+        network: QNetwork,
+        states: States,
+        actions: Array,
+        rewards: Array,
+        next_states: States,
+        terminated: Array,
     ) -> None:
         torch = _torch()
         states = _as_input(network, states)
@@ -47,7 +62,7 @@ class Batch:
         self.terminated = self._flags(self._column("terminated", terminated))
         self.next_states = self._without_terminal(_as_input(network, next_states), states)
 
-    def next_q(self, network: Callable[[Any], Tensor]) -> Tensor:
+    def next_q(self, network: QNetwork) -> Tensor:
         """The action values of the next states, as constants."""
         with _torch().no_grad():
             q = network(self.next_states)
@@ -58,13 +73,13 @@ class Batch:
             )
         return self._widened(q.detach() if q.requires_grad else q)
 
-    def next_value_of(self, next_actions: Any, network: Callable[[Any], Tensor]) -> Tensor:
+    def next_value_of(self, next_actions: Array, network: QNetwork) -> Tensor:
         """The value of each next action. That of a terminal row is not read."""
         column = self._column("next_actions", next_actions).masked_fill(self.terminated, 0)
         return self._pick(self.next_q(network), "next_actions", column)
 
-    def step_counts(self, steps: Any) -> Any:
-        """How many rewards each row holds: one number for all, or one for each."""
+    def step_counts(self, steps: Array | None) -> Tensor | int:
+        """For n-step targets, how many rewards each row sums: one number, or one for each row."""
         if steps is None:
             return 1
         counts = _as_tensor("steps", steps)
@@ -74,7 +89,8 @@ class Batch:
             raise ValueError(f"steps must be whole numbers, 1 or more, got {counts[wrong][0]:g}")
         return counts
 
-    def _column(self, name: str, values: Any) -> Tensor:
+    def _column(self, name: str, values: Array) -> Tensor:
+        """An argument of shape [B] as a constant tensor of shape [B, 1] on the network's device."""
         column = _as_tensor(name, values)
         if column.shape != self.shape[:1]:
             raise ValueError(
@@ -83,7 +99,9 @@ class Batch:
             )
         if column.requires_grad:
             column = column.detach()
-        return (column if column.device == self.device else column.to(self.device)).unsqueeze(1)
+        if column.device != self.device:
+            column = to_device(column, self.device)
+        return column.unsqueeze(1)
 
     def _widened(self, values: Tensor) -> Tensor:
         return values if values.dtype == self.dtype else values.to(self.dtype)
@@ -98,21 +116,23 @@ class Batch:
         return flags
 
     def _pick(self, q: Tensor, name: str, actions: Tensor) -> Tensor:
+        """Each row's entry of `q` for its action. An action out of range raises a clear error."""
         if actions.dtype != _torch().int64:
             if len(actions) and (actions.is_floating_point() or actions.dtype == _torch().bool):
                 raise TypeError(f"{name} has dtype {actions.dtype}; expected integers")
             actions = actions.long()
-        if q.is_cpu:  # There torch checks the range itself, and survives a failure.
+        if q.is_cpu:  # On a GPU a bad index is fatal, so there it is checked first.
             with suppress(RuntimeError, IndexError):
                 return q.gather(1, actions)
-        stray = actions[(actions < 0) | (actions >= q.shape[1])]
-        if len(stray):
+        out_of_range = actions[(actions < 0) | (actions >= q.shape[1])]
+        if len(out_of_range):
             raise ValueError(
-                f"{name} holds {stray[0]}, out of range for a network with {q.shape[1]} actions"
+                f"{name} holds {out_of_range[0]}, "
+                f"out of range for a network with {q.shape[1]} actions"
             )
         return q.gather(1, actions)
 
-    def _without_terminal(self, next_states: Any, states: Any) -> Any:
+    def _without_terminal(self, next_states: States, states: States) -> States:
         """Put each terminal row's own state in place of its next one.
 
         Masking the network's output would not do: batch normalisation spreads NaN to other rows.
@@ -138,13 +158,14 @@ class Batch:
         return states.where(terminated, next_states)
 
 
-def _parts(states: Any) -> Any:
+def _parts(states: States) -> str | set[str]:
+    """The structure of `states`, to compare and to print."""
     if isinstance(states, _torch().Tensor):
         return "one tensor"
     return set(states) if isinstance(states, Mapping) else f"a tuple of {len(states)}"
 
 
-def _as_tensor(name: str, values: Any) -> Tensor:
+def _as_tensor(name: str, values: Array) -> Tensor:
     torch = _torch()
     if isinstance(values, torch.Tensor) and not values.is_complex():
         return values
@@ -153,8 +174,8 @@ def _as_tensor(name: str, values: Any) -> Tensor:
     return torch.from_numpy(array.astype(dtype, order="C"))  # Torch cannot share every view.
 
 
-def _as_input(network: Any, states: Any) -> Any:
-    """Tensors go in as they are. Other arrays take the device and precision of the weights."""
+def _as_input(network: QNetwork, states: States) -> States:
+    """The network's input. Tensors are unchanged; other arrays get its device and precision."""
     torch = _torch()
     if isinstance(states, torch.Tensor):
         return states
@@ -166,4 +187,6 @@ def _as_input(network: Any, states: Any) -> Any:
     weight = next(network.parameters(), None) if isinstance(network, torch.nn.Module) else None
     if weight is None:
         return tensor
-    return tensor.to(weight) if tensor.is_floating_point() else tensor.to(weight.device)
+    if tensor.is_floating_point():
+        tensor = tensor.to(weight.dtype)
+    return tensor.to(weight.device)

@@ -1,165 +1,117 @@
-"""An estimator, declared once: a row, a way through the data, and the names of its outputs."""
+"""The entry point of the engines: an estimator that can be called on any kind of array.
+
+A call takes one of three routes.
+
+1. NumPy arrays, CPU tensors and plain numbers. Their shapes and dtypes are validated once, and the
+   resulting plan is saved. Later calls look the plan up, check the values, and run it.
+2. Arrays that must stay in torch or JAX, because they need gradients, are being traced, or are on
+   another device. The array engine runs them there.
+3. Anything else, such as lists, fractions or bfloat16 tensors. They are converted to NumPy, and run
+   with a plan that is not saved.
+
+A plan runs as compiled code, unless its numbers are exact or compiling would not pay.
+"""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, ClassVar
+from typing import Any
 
 import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from tdref import arrays
-from tdref.engines import compiled, libraries, on_arrays, plain
-from tdref.engines.call import EXACT, Call, as_given, converted, parameters_of
+from tdref.arrays import Array
+from tdref.engines import array_engine, backends, plans, tracing, validation
 from tdref.engines.jit import SPARING
-from tdref.engines.rows import Row, Rule
+from tdref.engines.plain import InvalidRowError
+from tdref.engines.plans import HostPlan
+from tdref.engines.spec import EstimatorSpec
+from tdref.engines.traversals import Backward, EachRow, Forward, Groups, Window
 
-# Plain Python gets through about this many entries in the time that a loop takes to compile.
-PATIENCE, ENTRIES_A_CALL = 200_000, 20
-_row = cache(Row)  # Estimators with one row share its machine code.
+__all__ = ["Backward", "EachRow", "Estimator", "Forward", "Groups", "Window"]
 
-
-@dataclass(frozen=True)
-class Backward:
-    """A scan from the last row, which sets the flag `last` if the row has one of that name."""
-
-    carries: int = 1
-    last: str | None = "truncated"
-    forward: ClassVar[bool] = False
-    timeless: ClassVar[bool] = False  # Whether no axis is special, unless `n` is above 1.
-    by: str | None = None  # A further argument that the way itself reads.
-
-    def run(self, engine: Any, row: Row, call: Call) -> Sequence[Any]:
-        return engine.scan(row, call)
+# Plain Python computes about this many entries in the time that one loop takes to compile.
+ENTRIES_PER_COMPILATION = 200_000
 
 
-class Forward(Backward):
-    """A scan from the first row."""
+class Estimator(EstimatorSpec):
+    """Declare it with the arguments of `EstimatorSpec`, and call it with `names`, in order.
 
-    forward = True
-
-
-class Window(Backward):
-    """A scan that starts afresh for each row, n − 1 rows later, as if the data stopped there."""
-
-    timeless = True
-
-    def run(self, engine: Any, row: Row, call: Call) -> Sequence[Any]:
-        if call.n == 1:
-            return engine.each_row(row, call)
-        return (engine.windows if call.n < call.shape[call.axis] else engine.scan)(row, call)
-
-
-class Groups(Backward):
-    """The rows that share an id in `by`, or else all rows. Each carry is a sum over the group.
-
-    Rows run twice for the sums, which are 0 at first, so one may depend on another.
+    The first argument must be an array with one entry for each row. It gives the call its shape.
     """
 
-    timeless = True
+    _can_compile = not numba.config.DISABLE_JIT
+    _entries_run_in_python = 0
 
-    def run(self, engine: Any, row: Row, call: Call) -> Sequence[Any]:
-        return engine.groups(row, call, call.values.get(self.by or ""), rounds=2)
+    def __call__(
+        self, *given: Any, n: Array = 1, time_axis: int | None = None, differentiable: bool
+    ) -> Array:
+        """The result, or a tuple if there are several, as the kind of array that was given."""
+        if type(n) is not int or n < 1:
+            if arrays.has_axes(n):
+                given, n = (*given, n), None
+            else:
+                n = arrays.checked("n", n)
 
-
-def EachRow() -> Window:
-    """Rows that stand alone."""
-    return Window(carries=0)
-
-
-class Estimator:
-    """Call it with the row's arguments, in order. Those of a rule stand in for its value.
-
-    The first argument is an array of rows, and gives the call its shape.
-
-    Args:
-        row: A step whose parameters are names in `tdref.arguments`, and then its carries. It
-            returns its outputs, and then its carries.
-        over: The way through the data.
-        outputs: A name for each output.
-        next_values: A rule that gives the row's `next_values`, unless the row is terminated.
-            If it keeps an axis, so do the outputs.
-        then: A rule that takes the outputs by name, and gives the result.
-    """
-
-    def __init__(
-        self,
-        row: Any,
-        *,
-        over: Backward,
-        outputs: tuple[str, ...],
-        next_values: Rule | None = None,
-        then: Rule | None = None,
-    ) -> None:
-        self.row = _row(row, len(outputs), over.carries, over.last, over.forward)
-        self.over, self.outputs, self.next_values, self.then = over, outputs, next_values, then
-        names = list(self.row.names)
-        if next_values:
-            names[names.index("next_values") : names.index("next_values") + 1] = next_values.names
-        names += [name for name in then.names if name not in outputs] if then else []
-        self.names = tuple(dict.fromkeys([*names, over.by] if over.by else names))
-        self._parameters = parameters_of(self.names)
-        self._patience, self._compiles = PATIENCE, not numba.config.DISABLE_JIT
-
-    def __call__(self, *given: Any, n: int = 1, time_axis: Any = None, differentiable: Any) -> Any:
-        if differentiable is False and not libraries.is_compiling():
-            is_numpy = type(given[0]) is np.ndarray
-            numbers, wrap = (given, None) if is_numpy else libraries.unwrapped(given)
-            if call := as_given(self._parameters, numbers):
-                call.set_time(n, time_axis, self.over.timeless)
-                results, shape = self._on_host(call)
+        if differentiable is False and not tracing.is_torch_compiling():
+            views, to_tensor = backends.numpy_views(given)
+            plan = plans.saved_plan(self, views, n, time_axis)
+            if plan is not None:
+                results = self._run_plan(plan, views)
                 if len(results) == 1:
-                    return wrap(results[0].reshape(shape)) if wrap else results[0].reshape(shape)
-                return tuple((wrap or np.asarray)(result.reshape(shape)) for result in results)
-        if differentiable not in (True, False):
-            raise TypeError(f"differentiable is {differentiable!r}; expected True or False")
-        if library := libraries.needed_for(self.names, given, differentiable):
-            results, refused = on_arrays.run(self, library, given, n, time_axis, differentiable)
-            if libraries.holds(refused) and not any(map(libraries.is_traced, given)):
-                self._converted(given, n, time_axis)  # It says what is wrong.
-        else:
-            results = libraries.untraced(self._converted)(given, n, time_axis)
+                    return to_tensor(results[0]) if to_tensor else results[0]
+                return tuple(map(to_tensor, results) if to_tensor else results)
+
+        results = self._run_without_saved_plan(given, n, time_axis, differentiable)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def run(self, engine: Any, call: Call) -> tuple[Sequence[Any], tuple[int, ...]]:
-        """The results, and their shape."""
-        row, rule, whole = self.row, self.next_values, call
-        if rule:
-            unread, alone = call.values.get("terminated", False), self.over.timeless and call.n == 1
-            if engine is compiled and alone and not (rule.keeps or self.then):
-                return compiled.reduce_each_row(rule, row, call, unread), call.shape
-            value = engine.reduce(rule, call, unread)
-            if rule.keeps:
-                call = engine.spread(call, [x for x in row.names if x != "next_values"], rule.keeps)
-            call.values["next_values"] = value
-        results = self.over.run(engine, row, call)
-        if not (rule := self.then):
-            return results, call.shape
-        call = whole.changed(whole.shape, whole.sizes, dict(zip(self.outputs, results)))
-        return [engine.reduce(rule, call, False)], call.shape_of(rule)
+    def _run_without_saved_plan(
+        self, given: Sequence[Any], n: int | None, time_axis: int | None, differentiable: bool
+    ) -> list[Array]:
+        if differentiable not in (True, False):
+            raise TypeError(f"differentiable is {differentiable!r}; expected True or False")
+        arguments = dict(zip(self.names_for(n), given))
+        backend = backends.backend_for(arguments, differentiable)
+        if backend is None:
+            return tracing.untraced(self._convert_and_run)(arguments, n, time_axis)
+        results, invalid = array_engine.run(self, backend, arguments, n, time_axis, differentiable)
+        if tracing.any_known_true(invalid) and not any(map(tracing.is_traced, given)):
+            # The array engine can only mark invalid rows. This raises the error that explains them.
+            self._convert_and_run(arguments, n, time_axis)
+        return results
 
-    def _on_host(self, call: Call) -> tuple[Sequence[Any], tuple[int, ...]]:
-        if is_brief := SPARING.get() and self._patience > 0:
-            work = call.size * (min(call.n, 64) + sum(call.sizes.values()))
-            self._patience -= ENTRIES_A_CALL + work
-        if self._compiles and call.dtype is not EXACT and not (is_brief and self._patience > 0):
+    def _convert_and_run(
+        self, arguments: dict[str, Any], n: int | None, time_axis: int | None
+    ) -> list[Array]:
+        inputs = validation.read_arguments(arguments, arrays.to_numpy, validation.read_number)
+        plan = HostPlan(self, arguments, inputs, n, time_axis)
+        results = self._run_plan(plan, list(inputs.values()), cast=False)
+        template = validation.first_foreign_array(
+            {name: value for name, value in arguments.items() if name in plan.array_names}
+        )
+        return [arrays.like(template, result, plan.result_dtype) for result in results]
+
+    def _run_plan(self, plan: HostPlan, inputs: Sequence[Any], cast: bool = True) -> list[NDArray]:
+        values = plan.check_and_flatten(inputs)
+        is_sparing = SPARING.get() and self._stays_in_python(plan)
+        if self._can_compile and not plan.is_exact and not is_sparing:
             try:
-                return self.run(compiled, call)
-            except (ValueError, MemoryError):
+                return plan.shaped(plan.run_compiled(values), cast)
+            except (InvalidRowError, MemoryError):
                 raise
             except Exception as error:  # As when Numba has changed a name that the loops use.
-                self._compiles, name = False, self.row.function.__name__
-                message = f"{name} did not compile, so it runs as plain Python: {error!r:.500}"
+                self._can_compile = False
+                message = (
+                    f"{self.row.function.__name__} did not compile, so it now runs as plain "
+                    "Python, which gives the same results much more slowly. Try another version "
+                    f"of Numba. The error was {error!r:.500}"
+                )
                 warnings.warn(message, RuntimeWarning, stacklevel=4)
         with np.errstate(all="ignore"):
-            return self.run(plain, call)
+            return plan.shaped(plan.run_plain(values), cast)
 
-    def _converted(self, given: Sequence[Any], n: int, time_axis: Any) -> list[Any]:
-        call, template, dtype, transposed = converted(self.names, given)
-        call.set_time(n, time_axis, self.over.timeless)
-        if transposed:
-            call.shape, call.axis = call.shape[::-1], len(call.shape) - 1 - call.axis
-        results, shape = self._on_host(call)
-        results = [x.reshape(shape).T if transposed else x.reshape(shape) for x in results]
-        return [arrays.like(template, result, dtype) for result in results]
+    def _stays_in_python(self, plan: HostPlan) -> bool:
+        """Count a call made inside `sparingly()`. True until compiling would have been faster."""
+        self._entries_run_in_python += plan.cost_in_entries()
+        return self._entries_run_in_python < ENTRIES_PER_COMPILATION

@@ -27,7 +27,8 @@ def as_group_numbers(groups: Array) -> Array:
         return groups
     ids = np.asarray(groups)
     if ids.dtype == object:
-        return np.reshape(_number_in_order_seen(ids.ravel().tolist(), {}), ids.shape)
+        numbers: dict[Hashable, int] = {}
+        return np.array([_number_of(entry, numbers) for entry in ids.flat], int).reshape(ids.shape)
     if ids.dtype.kind in "SU" or _has_large_whole_numbers(ids):
         return np.unique(ids, return_inverse=True)[1].reshape(ids.shape)
     return groups
@@ -41,13 +42,17 @@ def _number_in_order_seen(ids: Sequence[Any], numbers: dict[Hashable, int]) -> l
             entry = entry.tolist()
         if isinstance(entry, (list, tuple)):
             numbered.append(_number_in_order_seen(entry, numbers))
-            continue
-        if entry is None or (isinstance(entry, float) and not _is_whole(entry)):
-            raise ValueError(f"groups holds {entry}; expected whole numbers or strings")
-        if entry not in numbers:
-            numbers[entry] = len(numbers)
-        numbered.append(numbers[entry])
+        else:
+            numbered.append(_number_of(entry, numbers))
     return numbered
+
+
+def _number_of(group_id: Hashable, numbers: dict[Hashable, int]) -> int:
+    if group_id not in numbers:
+        if group_id is None or (isinstance(group_id, float) and not _is_whole(group_id)):
+            raise ValueError(f"groups holds {group_id}; expected whole numbers or strings")
+        numbers[group_id] = len(numbers)
+    return numbers[group_id]
 
 
 def _is_whole(number: float) -> bool:

@@ -1,155 +1,133 @@
-"""What the engines know of a row, and how to run one on many rows at once."""
+"""The two kinds of formula that an estimator is made of: row functions and rules.
+
+A row is one timestep of one sequence. A row function computes one row, such as one step of GAE's
+recursion. A rule reduces one row's table to a value, such as the maximum of the action values.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence
 from itertools import product
-from operator import itemgetter
 from typing import Any
 
 from tdref.arguments import ARGUMENTS, FLAG
-from tdref.engines.affine import Affine, StandIn, Tangled, is_zero, parts_of
+from tdref.engines.affine import Affine, AnyNumber, NonAffine, Operand, Placeholder
+from tdref.engines.call import default_flag
+
+Formula = Callable[..., Any]
 
 
-def _picker(names: Sequence[str]) -> Callable[[dict[str, Any]], tuple[Any, ...]]:
-    return itemgetter(*names) if len(names) > 1 else lambda values: (values[names[0]],)
+class RowFunction:
+    """A formula for one row, and what the engines need to know about it.
 
+    `function(*inputs, *carries)` returns `(*outputs, *carries)`. A carry is a number that one row
+    hands to the next row that is visited, such as the running return. Each carry starts as 0.
 
-class Row:
-    """A function of one row's arguments, then its carries. It returns outputs, then carries.
-
-    Carries start as 0. The flag named `last` is also set wherever the data stops.
-    """
-
-    def __init__(
-        self, function: Any, outputs: int, carries: int, last: str | None, forward: bool
-    ) -> None:
-        names = tuple(inspect.signature(function).parameters)
-        self.function, self.outputs, self.carries = function, outputs, carries
-        self.names, self.forward = names[: len(names) - carries], forward
-        self.flags = tuple(k for k, name in enumerate(self.names) if ARGUMENTS[name].kind is FLAG)
-        self.pick = _picker(self.names)
-        self.last = last if last in self.names else None
-        numbers = (
-            [True, False] if k in self.flags else [StandIn()] for k in range(len(self.names))
-        )
-        settings = [*product(*numbers)]
-        try:
-            runs = [
-                (k, self.solved([*x, *[StandIn()] * k])) for x in settings for k in range(carries)
-            ]
-        except TypeError:  # It does more than arithmetic.
-            runs = []
-        # Affine in each carry, given those before it and whatever those after it are.
-        self.is_affine = bool(runs) and all(type(x[outputs + k]) is not Tangled for k, x in runs)
-        self.outputs_its_carry = outputs == 1 and all(x[0] is x[-1] for _, x in runs)
-
-    def solved(self, known: Sequence[Any], unknown: Any = Affine) -> Any:
-        """The results, in terms of the first carry that is not among the `known` inputs."""
-        given = [x if isinstance(x, bool) else Affine(x, 0) for x in known]
-        later = [Tangled()] * (len(self.names) + self.carries - len(given))
-        return self.function(*given, *[unknown(), *later][: len(later)])
-
-
-class Vectors:
-    """Numbers for many rows at once. A flag may be one of them, or a `bool` for all."""
-
-    guarded = False  # Whether an unread NaN must be kept from gradients too.
-
-    def select(self, flag: Any, if_set: Any, if_clear: Any) -> Any:
-        raise NotImplementedError
-
-    def behind(self, vector: Any, distance: int, beyond: Any) -> Any:
-        """What each row finds `distance` rows towards the start of the scan, or else `beyond`."""
-        raise NotImplementedError
-
-    def where(self, flag: Any, if_set: Any, if_clear: Any) -> Any:
-        """A branch that is None takes the other's value."""
-        if if_set is None or if_clear is None:
-            return if_clear if if_set is None else if_set
-        if isinstance(flag, bool):
-            return if_set if flag else if_clear
-        return if_set if if_set is if_clear else self.select(flag, if_set, if_clear)
-
-    def only_where(self, flag: Any, row: Row, inputs: Sequence[Any]) -> list[Any]:
-        """Inputs that are harmless where `flag` is clear: the gradient of 0 × NaN is NaN."""
-        return [
-            x if k in row.flags or isinstance(x, int) else self.where(flag, x, 1)
-            for k, x in enumerate(inputs)
-        ]
-
-    def by_flags(self, row: Row, evaluate: Callable[..., Any], inputs: Sequence[Any]) -> Any:
-        """Call `evaluate` once for each setting of the flags, and choose among its results."""
-        for place in row.flags:
-            if not isinstance(flag := inputs[place], bool):
-                branches = []
-                for value in (True, False):
-                    given = [*inputs[:place], value, *inputs[place + 1 :]]
-                    if self.guarded:
-                        given = self.only_where(flag if value else ~flag, row, given)
-                    branches.append(self.by_flags(row, evaluate, given))
-                return [self.where(flag, a, b) for a, b in zip(*branches)]
-        return evaluate(*inputs)
-
-    def by_doubling(
-        self, row: Row, inputs: Sequence[Any], last: Any, distances: list[int], incoming: Any = None
-    ) -> tuple[list[Any], list[Any]]:
-        """The outputs and the carries of an affine row, whose steps compose two at a time.
-
-        A row's neighbour is `distances[0]` behind it. `incoming` is what lies beyond the vectors.
-        """
-        given: list[Any] = []
-        carries, where, behind = [], self.where, self.behind
-        for k in range(row.carries):
-
-            def link(*inputs: Any, k: int = k) -> tuple[Any, Any, bool]:
-                offset, slope = parts_of(row.solved(inputs)[row.outputs + k])
-                return (offset, None, True) if is_zero(slope) else (offset, slope, False)
-
-            offset, slope, ends = self.by_flags(row, link, [*inputs, *given])
-            if ends is not True:  # An end selects. Multiplying by 0 there would let NaN through.
-                ends = where(last, True, ends)
-                for distance in distances:
-                    rest, further = behind(offset, distance, 0), behind(slope, distance, 1)
-                    if self.guarded:
-                        rest, further = where(ends, 0, rest), where(ends, 0, further)
-                    offset, slope = where(ends, offset, offset + slope * rest), slope * further
-                    ends = where(ends, True, behind(ends, distance, False))
-                if incoming:
-                    offset = where(ends, offset, offset + slope * incoming[k])
-            carries.append(offset)
-            given.append(
-                where(last, 0, behind(offset, distances[0], incoming[k] if incoming else 0))
-            )
-        if row.outputs_its_carry:
-            return carries[-1:], carries
-        return self.by_flags(row, row.function, [*inputs, *given])[: row.outputs], carries
-
-
-class Rule:
-    """Reduces the trailing axes of one row's arguments, such as the next state's action values.
-
-    Args:
-        function: A step that takes one row of each argument. It returns the value, and whether
-            the arguments have one.
-        on_arrays: The same for all rows at once. It first takes `torch` or `jax.numpy`.
-        problem: The error for a row with no value. It may name `{at}`, arguments and axes.
-        for_many: A faster `function` for a last axis of more than 8 entries, in compiled code.
-        look_up: A second pass after `for_many`, whose value it takes last. A processor overlaps
-            more rows of two short passes than of one long one.
-        keeps: An axis that the value has. `function` then fills its last parameter, which holds
-            zeros, and returns the flag alone.
+    Attributes:
+        outputs: The number of outputs.
+        carries: The number of carries.
+        names: The names of the inputs, which are keys of `tdref.arguments.ARGUMENTS`.
+        flags: The positions of the inputs that are flags, such as `terminated`.
+        flag_defaults: For each of `flags`, its value when the caller leaves it out.
+        last: The name of the flag that is also set where the data stops, if there is one.
+        forward: Whether a scan runs from the first timestep to the last.
+        group_by: The name of the argument that holds group ids, if there is one.
+        is_affine: Whether each new carry is `offset + slope * old carry`, where the offset and
+            the slope depend only on the inputs and on earlier carries. Such a scan can run in
+            parallel along time.
+        output_is_last_carry: Whether the only output is the last carry, as in GAE.
     """
 
     def __init__(
         self,
-        function: Any,
-        on_arrays: Any,
+        function: Formula,
+        outputs: int,
+        carries: int,
+        last: str | None,
+        forward: bool,
+        group_by: str | None = None,
+    ) -> None:
+        parameters = tuple(inspect.signature(function).parameters)
+        self.function = function
+        self.outputs = outputs
+        self.carries = carries
+        self.names = parameters[: len(parameters) - carries]
+        self.flags = tuple(k for k, name in enumerate(self.names) if ARGUMENTS[name].kind is FLAG)
+        self.flag_defaults = tuple(default_flag(self.names[k]) for k in self.flags)
+        self.last = last if last in self.names else None
+        self.forward = forward
+        self.group_by = group_by
+
+        trials = self._trial_runs()
+        self.is_affine = bool(trials) and not any(
+            isinstance(results[outputs + carry], NonAffine) for carry, results in trials
+        )
+        self.output_is_last_carry = outputs == 1 and all(
+            results[0] is results[-1] for _, results in trials
+        )
+
+    def in_terms_of_next_carry(
+        self, known: Sequence[Operand], unknown: type[Placeholder] = Affine
+    ) -> tuple[Operand, ...]:
+        """Run the function with a placeholder for the first carry that `known` lacks.
+
+        `known` holds the inputs, and may go on with the first few carries. A result that uses a
+        carry after the placeholder is `NonAffine`.
+        """
+        arguments = [value if isinstance(value, bool) else Affine(value, 0) for value in known]
+        missing = len(self.names) + self.carries - len(known)
+        placeholders = [unknown() if k == 0 else NonAffine() for k in range(missing)]
+        return self.function(*arguments, *placeholders)
+
+    def _trial_runs(self) -> list[tuple[int, tuple[Operand, ...]]]:
+        """(carry, results in terms of it), for each carry and each combination of the flags.
+
+        The list is empty if the function does more than arithmetic, such as comparing numbers.
+        """
+        choices: list[list[Operand]] = [[AnyNumber()] for _ in self.names]
+        for position in self.flags:
+            choices[position] = [True, False]
+        trials = []
+        for inputs, carry in product(product(*choices), range(self.carries)):
+            earlier_carries = [AnyNumber() for _ in range(carry)]
+            try:
+                trials.append((carry, self.in_terms_of_next_carry([*inputs, *earlier_carries])))
+            except TypeError:
+                return []
+        return trials
+
+
+class Rule:
+    """Reduces the extra axes of one row's arguments, such as the next state's action values.
+
+    Args:
+        function: The rule for one row. It takes that row's part of each argument, and returns
+            `(value, is_valid)`. A row with no legal action, for example, is not valid.
+        on_arrays: The same rule for all rows at once. Its first argument is `torch` or `jax.numpy`.
+        problem: The error message for an invalid row. In braces it may name an argument, an axis
+            (for its length), or `at` (for the row's index).
+        for_many: A faster `function` for compiled code, used when the last axis has more than 8
+            entries.
+        look_up: An optional second pass after `for_many`. It takes the same arguments followed by
+            that value, and returns the final value. Two short passes are faster than one long one.
+        keeps: The name of an axis, if the value is a vector along it, such as "quantile".
+            `function` then takes one more argument, an array of zeros, which it fills with the
+            value. It returns only `is_valid`.
+    """
+
+    def __init__(
+        self,
+        function: Formula,
+        on_arrays: Formula,
         problem: str = "",
-        for_many: Any = None,
-        look_up: Any = None,
+        for_many: Formula | None = None,
+        look_up: Formula | None = None,
         keeps: str = "",
     ) -> None:
-        self.function, self.on_arrays, self.problem = function, on_arrays, problem
-        self.for_many, self.look_up, self.keeps = for_many or function, look_up, keeps
-        self.names = tuple(inspect.signature(function).parameters)[: -1 if keeps else None]
-        self.pick = _picker(self.names)
+        parameters = tuple(inspect.signature(function).parameters)
+        self.function = function
+        self.on_arrays = on_arrays
+        self.problem = problem
+        self.for_many = for_many or function
+        self.look_up = look_up
+        self.keeps = keeps
+        self.names = parameters[:-1] if keeps else parameters

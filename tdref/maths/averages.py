@@ -5,7 +5,7 @@ from typing import Any
 from tdref.arrays import Array, checked, has_axes
 from tdref.engines.estimator import Estimator, Forward
 from tdref.engines.jit import step
-from tdref.engines.libraries import holds
+from tdref.engines.tracing import any_known_true
 from tdref.maths.steps import Number, Numbers, debiased, ewma_step
 
 
@@ -45,7 +45,7 @@ def ewma(
     """
     if has_axes(lam):
         checked("lam", lam)  # It must be one number.
-    if debias and holds(lam == 1):
+    if debias and any_known_true(lam == 1):
         raise ValueError("lam is 1, so no sample has any weight; debias needs lam below 1")
     estimator = DEBIASED_EWMA if debias else EWMA
     return estimator(samples, lam, time_axis=time_axis, differentiable=differentiable)

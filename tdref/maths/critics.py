@@ -7,9 +7,9 @@ shape of `rewards` and one more axis, for critics, at the end.
 from typing import Any
 
 from tdref.arrays import Array
+from tdref.engines.array_ops import max_of_last_axis
 from tdref.engines.estimator import Estimator, Window
-from tdref.engines.jit import step, wide
-from tdref.engines.libraries import largest
+from tdref.engines.jit import step, widened
 from tdref.engines.rows import Rule
 from tdref.maths.control_steps import beats
 from tdref.maths.next_states import Valued
@@ -27,7 +27,7 @@ def least(next_critics: Array) -> Valued:
 
 
 def _least_on_arrays(xp: Any, next_critics: Array) -> Valued:
-    return -largest(-next_critics), True
+    return -max_of_last_axis(-next_critics), True
 
 
 @step
@@ -38,7 +38,7 @@ def soft_value(value: Number, log_prob: Number, temperature: Number) -> Number:
 
 @step
 def soft(next_critics: Array, next_log_probs: Number, temperature: Number) -> Valued:
-    return soft_value(wide(least(next_critics)[0]), next_log_probs, temperature), True
+    return soft_value(widened(least(next_critics)[0]), next_log_probs, temperature), True
 
 
 def _soft_on_arrays(
@@ -57,7 +57,7 @@ def td3_targets(
     *,
     next_critics: Array,
     gamma: Any,
-    n: int = 1,
+    n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,
@@ -79,7 +79,7 @@ def sac_targets(
     next_log_probs: Array,
     temperature: Any,
     gamma: Any,
-    n: int = 1,
+    n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,

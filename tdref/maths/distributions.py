@@ -9,12 +9,12 @@ from math import nan
 from typing import Any
 
 from tdref.arrays import Array
+from tdref.engines.array_ops import take
 from tdref.engines.estimator import Estimator, Window
-from tdref.engines.jit import step, wide
-from tdref.engines.libraries import take
+from tdref.engines.jit import step, widened
 from tdref.engines.operations import clip
 from tdref.engines.rows import Rule
-from tdref.engines.wide_rows import weighted_sums
+from tdref.engines.simd_reductions import weighted_sums
 from tdref.maths.control_steps import beats
 from tdref.maths.next_states import EXPECTED, Valued
 from tdref.maths.returns import return_row
@@ -40,7 +40,7 @@ def _quantiles_by(total: Any) -> Any:
 def _total(entries: Array) -> Number:
     total = 0
     for entry in entries:
-        total += wide(entry)
+        total += widened(entry)
     return total
 
 
@@ -67,7 +67,7 @@ def quantile_targets(
     *,
     next_quantiles: Array,
     gamma: Any,
-    n: int = 1,
+    n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,
@@ -135,10 +135,10 @@ def projected(places: Array, masses: Array, atoms: Array, received: Array) -> bo
     total, high = _total(masses), 1
     for atom in range(len(atoms)):
         # Where the task ended all places are one, and it is certain.
-        mass = wide(masses[atom]) + (1 if total == 0 and atom == 0 else 0)
+        mass = widened(masses[atom]) + (1 if total == 0 and atom == 0 else 0)
         while high < len(atoms) - 1 and places[atom] > atoms[high]:
             high += 1
-        share = share_above(wide(places[atom]), wide(atoms[high - 1]), wide(atoms[high]))
+        share = share_above(widened(places[atom]), widened(atoms[high - 1]), widened(atoms[high]))
         received[high - 1] += mass * (1 - share)
         received[high] += mass * share
     if total + places[0] != total + places[0]:
@@ -180,7 +180,7 @@ def categorical_targets(
     atoms: Array,
     gamma: Any,
     next_online_probs: Array | None = None,
-    n: int = 1,
+    n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,

@@ -8,10 +8,15 @@ from math import inf
 from typing import Any, TypeAlias
 
 from tdref.arrays import Array
-from tdref.engines.jit import exceeds, offset, step, wide
-from tdref.engines.libraries import largest, summed, take
+from tdref.engines.array_ops import max_of_last_axis, sum_of_last_axis, take
+from tdref.engines.jit import exceeds, step, unsigned, widened
 from tdref.engines.rows import Rule
-from tdref.engines.wide_rows import fetch, first_with, greatest, weighted_sums
+from tdref.engines.simd_reductions import (
+    first_index_of,
+    legal_maximum,
+    prefetch_next,
+    weighted_sums,
+)
 from tdref.maths.control_steps import beats, expectation_step
 
 Valued: TypeAlias = tuple[Any, Any]  # A value, and whether the state has one.
@@ -33,7 +38,7 @@ def taken(next_q: Array, next_actions: Any) -> Valued:
 @step
 def _taken_of_many(next_q: Array, next_actions: Any) -> Valued:
     action = int(next_actions) if (next_actions >= 0) & (next_actions < len(next_q)) else 0
-    return next_q[offset(action)], action == next_actions
+    return next_q[unsigned(action)], action == next_actions
 
 
 def _taken_on_arrays(xp: Any, next_q: Array, next_actions: Array) -> Valued:
@@ -57,13 +62,13 @@ def scored(next_q: Array, next_target_q: Array, legal: Array) -> Valued:
 @step
 def _best_of_many(next_q: Array, next_target_q: Array, legal: Array) -> Valued:
     if len(next_target_q) < 1024:  # Then a whole row comes sooner than one entry that is missed.
-        fetch(next_target_q)
-    return greatest(next_q, legal)
+        prefetch_next(next_target_q)
+    return legal_maximum(next_q, legal)
 
 
 @step
 def _score_of_many(next_q: Array, next_target_q: Array, legal: Array, best: Any) -> Any:
-    return next_target_q[first_with(next_q, legal, best)]
+    return next_target_q[first_index_of(next_q, legal, best)]
 
 
 def _scored_on_arrays(xp: Any, next_q: Array, next_target_q: Array, legal: Array) -> Valued:
@@ -81,15 +86,15 @@ def greedy(next_q: Array, legal: Array) -> Valued:
 
 def _greedy_on_arrays(xp: Any, next_q: Array, legal: Array) -> Valued:
     if legal is None:
-        return largest(next_q), True
-    return largest(xp.where(legal, next_q, -inf)), legal.any(-1)
+        return max_of_last_axis(next_q), True
+    return max_of_last_axis(xp.where(legal, next_q, -inf)), legal.any(-1)
 
 
 @step
 def expected(next_q: Array, next_policy: Array) -> Valued:
     total = mass = spread = 0
     for action in range(len(next_q)):
-        probability, value = wide(next_policy[action]), wide(next_q[action])
+        probability, value = widened(next_policy[action]), widened(next_q[action])
         total = expectation_step(total, probability, value if probability != 0 else 0)
         mass, spread = mass + probability, spread + abs(probability)
     return total, sums_to_one(mass, spread)
@@ -103,9 +108,9 @@ def _expected_of_many(next_q: Array, next_policy: Array) -> Valued:
 
 def _expected_on_arrays(xp: Any, next_q: Array, next_policy: Array) -> Valued:
     values = xp.where((next_policy != 0) | xp.isfinite(next_q), next_q, 0)
-    mass, spread = summed(next_policy), summed(abs(next_policy))
+    mass, spread = sum_of_last_axis(next_policy), sum_of_last_axis(abs(next_policy))
     refused = (mass < _LEAST_MASS) | (spread > _MOST_MASS)
-    return summed(expectation_step(0, next_policy, values)), ~refused
+    return sum_of_last_axis(expectation_step(0, next_policy, values)), ~refused
 
 
 @step
@@ -121,7 +126,7 @@ _NONE_LEGAL = "legal allows no action at {at}, which is not terminated"
 _NO_POLICY = "next_policy holds {next_policy} at {at}; expected probabilities that sum to 1"
 
 TAKEN = Rule(taken, _taken_on_arrays, _NO_ACTION, for_many=_taken_of_many)
-GREEDY = Rule(greedy, _greedy_on_arrays, _NONE_LEGAL, for_many=greatest)
+GREEDY = Rule(greedy, _greedy_on_arrays, _NONE_LEGAL, for_many=legal_maximum)
 SCORED = Rule(
     scored, _scored_on_arrays, _NONE_LEGAL, for_many=_best_of_many, look_up=_score_of_many
 )

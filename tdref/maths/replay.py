@@ -7,7 +7,7 @@ import numpy as np
 
 from tdref import arrays
 from tdref.arrays import Array, exact
-from tdref.engines.libraries import untraced
+from tdref.engines.tracing import untraced
 from tdref.maths import tabular_loops
 from tdref.maths.learner import NEXT_ACTION, WINDOW, Method, Rates, new_learner
 from tdref.maths.transitions import Transition, as_columns, check_continues, indices

@@ -15,7 +15,7 @@ from tdref.arrays import Array
 from tdref.engines.call import Everywhere
 from tdref.engines.estimator import Backward, EachRow, Estimator, Window
 from tdref.engines.jit import step
-from tdref.engines.libraries import holds, refusing_gradients
+from tdref.engines.tracing import any_known_true, forbid_gradient
 from tdref.maths.steps import Number, Numbers, error, lambda_return_step, return_step, td_error
 
 
@@ -51,7 +51,7 @@ def td_errors(
             needs a gradient. In a loss, detach `next_values` yourself.
     """
     if differentiable is None:
-        values, differentiable = refusing_gradients(values, _LOSS_OR_ADVANTAGE), False
+        values, differentiable = forbid_gradient(values, _LOSS_OR_ADVANTAGE), False
     return TD_ERRORS(rewards, values, next_values, gamma, terminated, differentiable=differentiable)
 
 
@@ -105,7 +105,7 @@ def discounted_returns(
         next_values = Everywhere(nan if must_be_whole else 0)
     given = rewards, next_values, gamma, terminated, truncated
     returns = RETURNS(*given, time_axis=time_axis, differentiable=differentiable)
-    if must_be_whole and (isinstance(returns, np.ndarray) or holds(returns != returns)):
+    if must_be_whole and (isinstance(returns, np.ndarray) or any_known_true(returns != returns)):
         _require_whole_episodes(
             terminated, truncated, arrays.checked_axis(time_axis, returns.shape)
         )
@@ -129,7 +129,7 @@ def n_step_returns(
     *,
     next_values: Array,
     gamma: Any,
-    n: int,
+    n: int | Array,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,
@@ -141,7 +141,8 @@ def n_step_returns(
         rewards: The reward of each step.
         next_values: The value of the true successor of each step.
         gamma: The discount.
-        n: The most rewards in a window. An episode's or the rollout's end shortens it.
+        n: The most rewards in a window. An episode's or the rollout's end shortens it. It is one
+            number, or an array of integers with one for the window that starts at each row.
         terminated: True where the task ended: no bootstrap, and the sum stops.
         truncated: True where a time limit struck: a bootstrap, and the sum stops.
         time_axis: The axis of time. Needed for two or more axes, unless `n` is 1.
@@ -173,7 +174,7 @@ def n_step_advantages(
     values: Array,
     next_values: Array,
     gamma: Any,
-    n: int,
+    n: int | Array,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from tdref.engines.jit import compiled, compiled_as, offset, step
+from tdref.engines.jit import compiled, compiled_as, step, unsigned
 from tdref.maths.control_steps import (
     accumulating_mark,
     beats,
@@ -95,7 +95,7 @@ def _learn_from_traces(learner: Learner, rates: Rates, move: Transition, mark: i
         if row == held and was_held:
             break
         visited, same_state = pairs[row] == current, first <= pairs[row] < first + actions
-        pair = offset(pairs[row])
+        pair = unsigned(pairs[row])
         was_held |= visited
         trace = _marked(mark, traces[row], rates.alpha, visited, same_state)
         if mark == DUTCH:
@@ -105,7 +105,7 @@ def _learn_from_traces(learner: Learner, rates: Rates, move: Transition, mark: i
         trace = decayed(trace, rates.gamma, rates.lam, move.terminated, move.truncated)
         trace = watkins_cut(trace, next_is_greedy)
         if not _vanished(trace):
-            pairs[offset(kept)], traces[offset(kept)] = pair, trace
+            pairs[unsigned(kept)], traces[unsigned(kept)] = pair, trace
             kept += 1
     learner.held[0] = kept
     if mark == DUTCH:

@@ -2,7 +2,7 @@
 
 Each is the n-step return, with its own way to value the next state. `next_q` has the shape of
 `rewards` and one more axis, for actions, at the end. `time_axis` counts the axes of `rewards`,
-and is needed only when `n` is above 1. Nothing about the next state is read at a terminated row.
+and is needed unless `n` is 1. Nothing about the next state is read at a terminated row.
 """
 
 from typing import Any
@@ -25,7 +25,7 @@ def sarsa_targets(
     next_q: Array,
     next_actions: Array,
     gamma: Any,
-    n: int = 1,
+    n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,
@@ -38,7 +38,7 @@ def sarsa_targets(
         next_q: The action values of the true successor of each step.
         next_actions: The action taken there, in the shape of `rewards`.
         gamma: The discount.
-        n: The most rewards in a window.
+        n: The most rewards in a window: one number, or an array of integers with one for each row.
         terminated: True where the task ended: no bootstrap, and the sum stops.
         truncated: True where a time limit struck: a bootstrap, and the sum stops.
         time_axis: The axis of time.
@@ -52,7 +52,7 @@ def q_learning_targets(
     *,
     next_q: Array,
     gamma: Any,
-    n: int = 1,
+    n: int | Array = 1,
     legal: Array | None = None,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -76,7 +76,7 @@ def expected_sarsa_targets(
     next_q: Array,
     next_policy: Array,
     gamma: Any,
-    n: int = 1,
+    n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,
@@ -100,7 +100,7 @@ def double_q_targets(
     next_q: Array,
     next_target_q: Array,
     gamma: Any,
-    n: int = 1,
+    n: int | Array = 1,
     legal: Array | None = None,
     terminated: Array | None = None,
     truncated: Array | None = None,

@@ -3,10 +3,10 @@
 from typing import Any
 
 from tdref.arrays import Array, has_axes, shape_of
+from tdref.engines.array_ops import repeat_along_time
 from tdref.engines.call import Everywhere
 from tdref.engines.estimator import Backward, Estimator
 from tdref.engines.jit import step
-from tdref.engines.libraries import along_time
 from tdref.maths.steps import Number, Numbers, masked, token_step
 
 
@@ -76,7 +76,7 @@ def token_gae(
         time_axis: The axis of tokens. Needed for two or more axes.
     """
     if has_axes(lam) and shape_of("lam", lam) != shape_of("rewards", rewards):
-        lam = along_time("lam", lam, rewards, time_axis)
+        lam = repeat_along_time("lam", lam, rewards, time_axis)
     if (next_values is None) != (truncated is None):
         raise ValueError(
             "next_values and truncated go together: a response bootstraps from next_values where "
@@ -127,7 +127,9 @@ def token_reward_row(
     return (1 - paid) * scores - kl_coef * kl, 1
 
 
-TOKEN_REWARDS = Estimator(token_reward_row, over=Backward(), outputs=("rewards",))
+TOKEN_REWARDS = Estimator(
+    token_reward_row, over=Backward(), outputs=("rewards",), per_sequence=("scores",)
+)
 
 
 def token_rewards(
@@ -148,7 +150,7 @@ def token_rewards(
         mask: As in `token_gae`. A sequence with no kept token gets nothing.
         time_axis: The axis of tokens. Needed for two or more axes.
     """
-    given = kl, along_time("scores", scores, kl, time_axis), kl_coef, _required(mask)
+    given = kl, scores, kl_coef, _required(mask)
     return TOKEN_REWARDS(*given, time_axis=time_axis, differentiable=differentiable)
 
 

@@ -1,6 +1,7 @@
 """Inputs for any estimator, from its signature and the table of arguments."""
 
 import inspect
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,15 +27,15 @@ _PLAIN = {"gamma": 0.875, "lam": 0.75, "n": 3, "debias": False, "rho_max": 2.0, 
 _PLAIN |= {"pg_rho_max": 1.25, "scale": True, "eps": 0.125, "temperature": 0.25, "kl_coef": 0.25}
 
 
-def each_estimator(*quick):
-    """If some are named as `quick`, the others are marked slow."""
+def each_estimator(*quick, others=pytest.mark.slow):
+    """If some are named as `quick`, the rest get the mark `others`."""
     return pytest.mark.parametrize(
         "variant",
         [
             pytest.param(
                 (name, options),
                 id=(label := "-".join([name, *options])),
-                marks=[pytest.mark.slow] if quick and label not in quick else [],
+                marks=[others] if quick and label not in quick else [],
             )
             for name, options in VARIANTS
         ],
@@ -83,17 +84,5 @@ def stacked(result):
 
 def in_python(function, case):
     """The result of the plain engine, which the proofs run on symbols."""
-    on_host = Estimator._on_host
-
-    def plainly(estimator, call):
-        compiles, estimator._compiles = estimator._compiles, False
-        try:
-            return on_host(estimator, call)
-        finally:
-            estimator._compiles = compiles
-
-    Estimator._on_host = plainly
-    try:
+    with mock.patch.object(Estimator, "_can_compile", False):
         return stacked(function(**case))
-    finally:
-        Estimator._on_host = on_host

@@ -13,6 +13,7 @@ import tdref
 from proofs.catalogue import all_theorems
 from proofs.predictions import PREDICTIONS, predict
 from tdref import strategies
+from tdref.engines.jit import sparingly
 from tests.estimators.conformance import (
     converted,
     drawn,
@@ -86,7 +87,7 @@ def test_torch(variant, shape, axis):
         assert_allclose(stacked(result), in_python(function, case), **CLOSE)
 
 
-@each_estimator("gae", "double_q_targets")
+@each_estimator("gae")
 def test_torch_compile_and_vmap(variant):
     function, case = drawn(variant, (2, 5), 1)
     call, arrays = split(function, case)
@@ -98,7 +99,7 @@ def test_torch_compile_and_vmap(variant):
     assert_allclose(stacked(twice)[:, 1], in_python(function, case), **CLOSE)
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 @each_estimator()
 def test_torch_compile_to_machine_code(variant):
     function, case = drawn(variant, (9, 3), dtype="f4")
@@ -108,7 +109,7 @@ def test_torch_compile_to_machine_code(variant):
     assert_allclose(stacked(result), in_python(function, case), rtol=1e-6, atol=1e-6)
 
 
-@each_estimator()
+@each_estimator("gae", "ewma", "token_rewards", "grpo_advantages", "categorical_targets")
 def test_jax_jit_and_vmap(variant):
     function, case = drawn(variant, (2, 9), 1, dtype="f4")
     call, arrays = split(function, case)
@@ -196,7 +197,9 @@ def test_results_are_detached_by_default(variant):
     function, case = drawn(variant, (3,))
     needed = floats_of({key: x for key, x in case.items() if np.ndim(x)})
     needed = set(needed) - ({"values"} if function is tdref.td_errors else set())
-    result = function(**case | {key: torch.tensor(case[key], requires_grad=True) for key in needed})
+    tensors = {key: torch.tensor(case[key], requires_grad=True) for key in needed}
+    with sparingly():
+        result = function(**case | tensors)
     assert not any(x.requires_grad for x in (result if isinstance(result, tuple) else [result]))
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import tracemalloc
+import weakref
 from contextlib import nullcontext
 from fractions import Fraction
 
@@ -14,9 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tdref
 from tdref import arrays
-from tdref.engines import estimator
-from tdref.engines.call import converted
+from tdref.engines import plans, validation
 from tdref.engines.jit import sparingly
+from tdref.maths.targets import SARSA
 from tests.estimators.elsewhere import DEVICE, SecondDevice
 
 ONES = np.ones(3)
@@ -57,15 +58,65 @@ def test_torch_in_torch_out(dtype):
 
 @pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_plain_arguments_skip_the_conversions(kind, dtype, monkeypatch):
-    monkeypatch.delattr(estimator, "converted")
+def test_shapes_and_dtypes_are_validated_once(kind, dtype, monkeypatch):
     x, flags, table = kind(ONES.astype(dtype)), kind(ONES > 1), kind(np.ones((3, 2), dtype))
-    for result in (
-        gae(x, gamma=1, terminated=flags, truncated=x),
-        tdref.discounted_returns(x, gamma=0.5),
-        tdref.sarsa_targets(x, next_q=table, next_actions=kind(np.zeros(3, int)), gamma=0.5),
-    ):
+    actions = kind(np.zeros(3, int))
+    calls = [
+        lambda: gae(x, gamma=1, terminated=flags, truncated=x),
+        lambda: tdref.discounted_returns(x, gamma=np.float32(0.5)),
+        lambda: tdref.sarsa_targets(x, next_q=table, next_actions=actions, gamma=0.5),
+    ]
+    first_results = [call() for call in calls]
+    monkeypatch.delattr(validation, "check_dimensions")
+    for call, first in zip(calls, first_results, strict=True):
+        result = call()
         assert (type(result), result.dtype) == (type(x), x.dtype)
+        assert_array_equal(result, first)
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "message"),
+    [
+        ({"gamma": 0.5}, {"gamma": 1.5}, "gamma is 1.5"),
+        ({"gamma": 0.5}, {"gamma": -0.5}, "gamma is -0.5"),
+        ({"gamma": 0.5}, {"gamma": np.nan}, "gamma is nan"),
+        ({"gamma": 1}, {"gamma": 2}, "gamma is 2"),
+        ({"gamma": 1}, {"gamma": True}, "gamma is True"),
+        ({"gamma": np.float32(1)}, {"gamma": np.float32(2)}, "gamma is 2"),
+        ({"lam": np.array(0.5)}, {"lam": np.array(2.0)}, "lam is 2"),
+        ({"lam": ONES}, {"lam": 2 * ONES}, "an entry of lam is 2"),
+        ({"terminated": ONES}, {"terminated": ONES / 2}, "terminated holds 0.5"),
+        ({"time_axis": 0}, {"time_axis": False}, "time_axis is False"),
+        ({"time_axis": 0}, {"time_axis": 0.0}, "time_axis is 0.0"),
+        ({"time_axis": 0}, {"time_axis": [0]}, "time_axis is .0."),
+        ({"values": ONES}, {"values": ONES[:, None]}, "values has shape"),
+    ],
+)
+def test_values_are_checked_on_every_call(good, bad, message):
+    gae(**good)
+    with pytest.raises((ValueError, TypeError), match=message):
+        gae(**bad)
+
+
+def test_a_saved_plan_serves_any_values_and_memory_order():
+    square = np.arange(4.0).reshape(2, 2)
+    for rewards in (square, square.T, square[::-1], np.broadcast_to(square[0], (2, 2)), square):
+        for gamma in (0.5, 0.25):
+            result = tdref.discounted_returns(rewards, gamma=gamma, time_axis=0)
+            assert_array_equal(result, [rewards[0] + gamma * rewards[1], rewards[1]])
+
+
+def test_saved_plans_are_few_and_keep_no_array(monkeypatch):
+    monkeypatch.setattr(plans, "MOST_SAVED_PLANS", 3)
+    counts = []
+    for steps in range(1, 6):
+        rewards = np.ones(steps)
+        gae(rewards, lam=rewards)
+        counts.append(len(plans._SAVED_PLANS))
+        alive = weakref.ref(rewards)
+        del rewards
+        assert alive() is None
+    assert counts == [1, 2, 3, 1, 2]
 
 
 def test_integers_keep_their_digits_beside_float32():
@@ -201,9 +252,9 @@ def test_flags_and_actions_of_any_dtype(dtype):
     [("f2", "i1", ["f4", "i1"]), (">f8", ">i4", ["f8", "f8"]), ("i1", "f2", ["f8", "f8"])],
 )
 def test_the_loops_get_dtypes_that_numba_has(rewards, actions, expected):
-    given = ONES.astype(rewards), ONES.astype(actions)
-    call, _, _, transposed = converted(("rewards", "next_actions"), given)
-    assert ([x.dtype for x in call.values.values()], transposed) == (expected, False)
+    given = ONES.astype(rewards), np.ones((3, 2), rewards), ONES.astype(actions), 1.0, None, None
+    values = plans.saved_plan(SARSA, given, 1, None).check_and_flatten(given)
+    assert [values[0].dtype, values[2].dtype] == expected
 
 
 def test_wider_ratios_widen_the_result():

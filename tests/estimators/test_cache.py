@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numba.core import caching
 
+from tdref.engines import disk_cache
 from tdref.engines import jit as glue
 
 SOURCE = """
@@ -64,8 +65,8 @@ def load(source, folder):
 
 
 def file_of(loop, signature=()):
-    cache = glue._FormulaCache(loop)
-    cache._turn_to(signature, SimpleNamespace(magic_tuple=tuple))
+    cache = disk_cache.FormulaCache(loop)
+    cache._select_file(signature, SimpleNamespace(magic_tuple=tuple))
     return cache._cache_file._index_name
 
 

@@ -4,26 +4,32 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tdref
 from tdref import strategies
-from tdref.engines import compiled, loops, threads
-from tdref.engines.cells import CHUNK, ROOM
-from tdref.engines.lanes import WIDTH
+from tdref.engines import compiled, threads
+from tdref.engines.rule_loops import MOST_POINTS
+from tdref.engines.scan_loops import MOST_CARRIES_ON_STACK
+from tdref.engines.simd_reductions import CHUNK
+from tdref.engines.simd_scan import BLOCK
+from tdref.engines.window_loops import TILE
 from tests.estimators.conformance import VARIANTS, drawn, each_estimator, in_python, stacked, takes
 
 each_target = pytest.mark.parametrize(
     "variant", [x for x in VARIANTS if takes(x[0], "next_q", "n")], ids=lambda variant: variant[0]
 )
-LARGE = compiled.VECTOR_SIZE
+SLOW = pytest.mark.slow
+PACKING = ["terminated", "truncated", "next_values"]
+LARGE = compiled.FEWEST_ROWS_FOR_SIMD
 LAYOUTS = [
     ((LARGE - 1,), 0),
     ((LARGE,), 0),
-    ((LARGE + WIDTH + 1,), 0),
-    *(((LARGE // steps + 1, steps), 1) for steps in (1, 2, 3, WIDTH - 1, WIDTH, WIDTH + 1, 83)),
+    ((LARGE + BLOCK + 1,), 0),
+    *(((LARGE // steps + 1, steps), 1) for steps in (1, 2, 3, BLOCK - 1, BLOCK, BLOCK + 1, 83)),
     ((3, 7, 5), 1),
-    ((3, 47, WIDTH - 1), 1),
-    ((69, 2, WIDTH - 1), 1),
-    ((3, 47, WIDTH), 1),
-    ((2, ROOM + 1), 0),
+    ((3, 47, BLOCK - 1), 1),
+    ((69, 2, BLOCK - 1), 1),
+    ((3, 47, BLOCK), 1),
+    ((2, MOST_CARRIES_ON_STACK + 1), 0),
 ]
 
 
@@ -41,9 +47,9 @@ def test_floats_agree_with_fractions(variant):
     assert_array_equal(stacked(function(**case)), in_python(function, case))
 
 
-@each_estimator()
+@each_estimator("gae", "ewma-debias", "token_gae", "token_rewards", "whiten", "n_step_returns")
 def test_each_layout_on_any_number_of_threads(variant, monkeypatch):
-    monkeypatch.setattr(compiled, "STRIP", 5)
+    monkeypatch.setattr(compiled, "FEWEST_COLUMNS_PER_THREAD", 5)
     for shape, axis in LAYOUTS:
         function, case = drawn(variant, shape, axis)
         first = next(iter(case.values()))
@@ -56,9 +62,48 @@ def test_each_layout_on_any_number_of_threads(variant, monkeypatch):
             assert_array_equal(stacked(function(**case)), alone)
 
 
-@each_estimator("gae", "token_gae")
+@pytest.mark.parametrize("name", ["token_gae", "token_rewards"])
+@pytest.mark.parametrize("steps", [6 * BLOCK, 5 * BLOCK + 3])
+def test_blocks_of_nothing_but_padding(name, steps):
+    function, case = drawn((name, dict.fromkeys(PACKING)), (9, steps), 1)
+    first, stop = np.sort(np.random.default_rng(0).integers(steps + 1, size=(2, 9, 1)), 0)
+    case["mask"] = (first <= np.arange(steps)) & (np.arange(steps) < stop)
+    case["mask"][0], case["mask"][1] = False, True
+    case["mask"][2] = abs(np.arange(steps) - steps // 2) > 2 * BLOCK  # A long gap.
+    case["kl" if name == "token_rewards" else "rewards"][~case["mask"]] = np.nan
+    assert not np.isnan(assert_plain(function, case)).any()
+
+
+@pytest.mark.parametrize("order", ["sorted", "reversed", "one out of place"])
+def test_groups_that_straddle_the_shares_of_threads(order, monkeypatch):
+    groups = np.repeat(np.arange(7), [1, 300, 2, 1, 40, 129, 3])
+    groups = groups[::-1] if order == "reversed" else groups
+    groups[-1] = 1 if order == "one out of place" else groups[-1]
+    case = {"scores": np.random.default_rng(0).normal(size=len(groups)), "groups": groups}
+    alone = assert_plain(tdref.grpo_advantages, case)
+    monkeypatch.setattr(threads, "SMALLEST_SHARE", 10)
+    for count in (2, 7):
+        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+        assert_array_equal(stacked(tdref.grpo_advantages(**case)), alone)
+
+
+@pytest.mark.parametrize("points", [3, CHUNK + 3, pytest.param(MOST_POINTS + 1, marks=SLOW)])
+def test_one_step_distributions(points):
+    rng = np.random.default_rng(0)
+    probs = rng.dirichlet(np.ones(points), (5, 2))
+    rows = {"rewards": rng.normal(size=5), "terminated": np.arange(5) == 1, "gamma": 0.75}
+    probs[1] = np.nan
+    assert_plain(tdref.quantile_targets, rows | {"next_quantiles": probs})
+    case = rows | {"next_probs": probs, "atoms": np.linspace(-1, 1.25, points) ** 3}
+    assert_plain(tdref.categorical_targets, case)
+    probs[3:] *= 2
+    with pytest.raises(ValueError, match=r"at \[3\]"):
+        tdref.categorical_targets(**case)
+
+
+@each_estimator("gae", others=pytest.mark.sweep)
 def test_a_batch_that_is_too_large_for_the_cache(variant, monkeypatch):
-    monkeypatch.setattr(compiled, "UNCACHED", LARGE)
+    monkeypatch.setattr(compiled, "ROWS_BEYOND_CACHE", LARGE)
     assert_plain(*drawn(variant, (9, 67)))
 
 
@@ -70,14 +115,18 @@ def test_float32_with_rates_for_each_step(name, shape, axis):
 
 
 @pytest.mark.parametrize("n", [1, 2, 8, 9, 10])
-@pytest.mark.parametrize("shape", [(1, 9, 1), (loops.TILE // 4, 9, 1), (2, 9, loops.TILE // 3)])
+@pytest.mark.parametrize("shape", [(1, 9, 1), (TILE // 4, 9, 1), (2, 9, TILE // 3)])
 def test_windows_of_every_length(n, shape):
     assert_plain(*drawn(("n_step_returns", {}), shape, 1, n=n))
 
 
 @each_target
 @pytest.mark.parametrize(
-    "actions", [pytest.param(1, marks=pytest.mark.slow), CHUNK, CHUNK + 1, 2 * CHUNK, 8 * CHUNK + 3]
+    "actions",
+    [
+        CHUNK + 1,
+        *(pytest.param(count, marks=SLOW) for count in (1, CHUNK, 2 * CHUNK, 8 * CHUNK + 3)),
+    ],
 )
 def test_any_number_of_actions(variant, actions):
     function, case = drawn(variant, (300,), actions=actions, n=1)

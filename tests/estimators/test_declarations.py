@@ -10,12 +10,12 @@ import torch
 from numpy.testing import assert_allclose
 
 from tdref.arguments import ARGUMENTS, GRID, TERM, Argument
-from tdref.engines.compiled import VECTOR_SIZE
+from tdref.engines.array_ops import take
+from tdref.engines.compiled import FEWEST_ROWS_FOR_SIMD
 from tdref.engines.estimator import Backward, Estimator, Forward, Window
 from tdref.engines.jit import sparingly, step
-from tdref.engines.libraries import take
 from tdref.engines.operations import clip
-from tdref.engines.rows import Row, Rule
+from tdref.engines.rows import RowFunction, Rule
 from tdref.maths.returns import return_row
 from tests.estimators.conformance import stacked
 
@@ -82,8 +82,8 @@ def by_hand(row, over, outputs, columns, n):
 def test_any_row(row, over, outputs, is_affine, library):
     estimator = Estimator(row, over=over, outputs=("a", "b")[:outputs])
     assert estimator.row.is_affine == is_affine
-    rng, n = np.random.default_rng(0), 3 if over.timeless else None
-    large = [(VECTOR_SIZE - 1, 1), (VECTOR_SIZE, 1), (2048, 1), (33, 16)]
+    rng, n = np.random.default_rng(0), 3 if isinstance(over, Window) else None
+    large = [(FEWEST_ROWS_FOR_SIMD - 1, 1), (FEWEST_ROWS_FOR_SIMD, 1), (2048, 1), (33, 16)]
     for shape in [*large, (9, 2)] if library == "host" else [(9, 2)]:
         given = [rng.integers(0, 8, shape) / 8 for _ in estimator.names]
         for k in estimator.row.flags:
@@ -108,7 +108,7 @@ def test_a_row_is_affine_only_if_it_is_for_every_flag():
     def row(rewards, mask, carry):
         return carry, carry if mask else rewards / carry
 
-    assert not Row(row, 1, 1, None, False).is_affine
+    assert not RowFunction(row, 1, 1, None, False).is_affine
 
 
 @step
