@@ -27,19 +27,19 @@ _PLAIN = {"gamma": 0.875, "lam": 0.75, "n": 3, "debias": False, "rho_max": 2.0, 
 _PLAIN |= {"pg_rho_max": 1.25, "scale": True, "eps": 0.125, "temperature": 0.25, "kl_coef": 0.25}
 
 
-def each_estimator(*quick, others=pytest.mark.slow):
-    """If some are named as `quick`, the rest get the mark `others`."""
-    return pytest.mark.parametrize(
-        "variant",
-        [
-            pytest.param(
-                (name, options),
-                id=(label := "-".join([name, *options])),
-                marks=[others] if quick and label not in quick else [],
-            )
-            for name, options in VARIANTS
-        ],
-    )
+def each_estimator(*quick, slow=None):
+    """Those not named as `quick` are slow. If `slow` names some too, the rest are sweeps."""
+    parameters = []
+    for name, options in VARIANTS:
+        label = "-".join([name, *options])
+        if not quick or label in quick:
+            marks = []
+        elif slow is None or label in slow:
+            marks = [pytest.mark.slow]
+        else:
+            marks = [pytest.mark.sweep]
+        parameters.append(pytest.param((name, options), id=label, marks=marks))
+    return pytest.mark.parametrize("variant", parameters)
 
 
 def takes(name, *parameters):

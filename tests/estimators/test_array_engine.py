@@ -87,7 +87,9 @@ def test_torch(variant, shape, axis):
         assert_allclose(stacked(result), in_python(function, case), **CLOSE)
 
 
-@each_estimator("gae")
+@each_estimator(
+    "gae", slow=["double_q_targets", "token_rewards", "rloo_advantages", "categorical_targets"]
+)
 def test_torch_compile_and_vmap(variant):
     function, case = drawn(variant, (2, 5), 1)
     call, arrays = split(function, case)

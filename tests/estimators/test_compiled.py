@@ -101,7 +101,7 @@ def test_one_step_distributions(points):
         tdref.categorical_targets(**case)
 
 
-@each_estimator("gae", others=pytest.mark.sweep)
+@each_estimator("gae", slow=["token_gae"])
 def test_a_batch_that_is_too_large_for_the_cache(variant, monkeypatch):
     monkeypatch.setattr(compiled, "ROWS_BEYOND_CACHE", LARGE)
     assert_plain(*drawn(variant, (9, 67)))
