@@ -1,6 +1,7 @@
-"""What each argument's name means, wherever it appears.
+"""One table that says what each argument's name means, in every function of tdref.
 
-Validation, cases, shrinking, strategies and the proofs all read this one table.
+Input validation, the test cases of `check`, the Hypothesis strategies, the API pages and the proofs
+all read it. So a new argument is added here once, and gets all of those.
 """
 
 from math import inf
@@ -8,15 +9,15 @@ from typing import Any, NamedTuple
 
 
 class Kind(NamedTuple):
-    """What one entry may be. `expected` ends an error message."""
+    """What one entry of an argument may be."""
 
-    expected: str
+    expected: str  # An error message ends with "expected" and this.
     low: float = -inf
     high: float = inf
-    whole: bool = False
+    whole: bool = False  # Whether it must be an integer.
 
 
-TERM = Kind("real numbers")  # What gets summed, as opposed to what weighs it.
+TERM = Kind("real numbers")  # A reward or a value: a term of a sum, and not its weight.
 RATE = Kind("a number from 0 to 1", 0, 1)
 SIZE = Kind("a number of at least 0", 0)
 RATIO = Kind("π/μ, which is never negative, not its log", 0)
@@ -27,62 +28,89 @@ COUNT = Kind("a whole number of at least 1", 1, whole=True)
 INDEX = Kind("a whole number of at least 0", 0, whole=True)
 BIT = Kind("0 or 1", 0, 1, True)
 CHOICE = Kind("one of its samples")
-OBJECT = Kind("no number")
+OBJECT = Kind("no number")  # Such as a network.
 
-# "row" stands for all the axes of a call's first array. Other axes have one size in a call.
-ROWS, ACTIONS = ("row",), ("row", "action")
+# The axis "row" stands for all the axes of a call's first array, usually time and batch. So a row
+# is one step of one environment. Any other axis has the same size in all arguments of a call.
+ROWS = ("row",)
+ACTIONS = ("row", "action")
+_ACTION_ATOMS = ("row", "action", "atom")
+_ACTION_QUANTILES = ("row", "action", "quantile")
 
 
 class Argument(NamedTuple):
-    """A parameter of a reference, or a view of a case."""
+    """A parameter of one of tdref's functions, or another input or output of user code.
+
+    Attributes:
+        kind: What its entries may be.
+        axes: The names of its axes. A single number has none.
+        symbol: How formulas write it.
+        samples: The values to test with. If there are none, any value of its kind is drawn.
+        simplest: The values that a failing test case is shrunk towards, best first. If there are
+            none, it is not shrunk. For a flag, the first is also what `None` means.
+        synonyms: What other libraries call it, separated by spaces, the least ambiguous first.
+        per_row: Whether this number may also be an array, with one entry for each row.
+        successor: The argument that holds the same thing for the next state.
+        into: For an index, the axis that it counts along.
+        per_sequence: Whether it has one entry for each sequence, and so no time axis.
+    """
 
     kind: Kind
     axes: tuple[str, ...] = ()
     symbol: str = ""
-    samples: tuple[Any, ...] = ()  # Values worth trying. Without them, any of its kind.
-    simplest: tuple[Any, ...] = (0,)  # What a failing case shrinks to, best first. () stays.
-    synonyms: str = ""  # What libraries call it, between spaces, surest first.
-    per_row: bool = False  # One number, which may also be given for each row.
-    successor: str = ""  # Inside an episode, that argument holds this one's next row.
-    into: str = ""  # The axis that an index counts along.
-    is_label: bool = False  # Its entries say only which rows belong together.
-    per_sequence: bool = False  # In a call with a time axis, it lacks that axis.
+    samples: tuple[Any, ...] = ()
+    simplest: tuple[Any, ...] = (0,)
+    synonyms: str = ""
+    per_row: bool = False
+    successor: str = ""
+    into: str = ""
+    per_sequence: bool = False
 
 
 # fmt: off
 ARGUMENTS: dict[str, Argument] = {
-    "gamma": Argument(RATE, (), "γ", (0.99, 0.9, 0.5, 1.0, 0.0), (0.5, 1.0, 0.0), per_row=True,
+    # Hyperparameters.
+    "gamma": Argument(RATE, symbol="γ", per_row=True,
+        samples=(0.99, 0.9, 0.5, 1.0, 0.0), simplest=(0.5, 1.0, 0.0),
         synonyms="discount discount_factor discounting discount_rate g γ"),
-    "lam": Argument(RATE, (), "λ", (0.95, 0.8, 0.5, 1.0, 0.0), (0.5, 1.0, 0.0), per_row=True,
+    "lam": Argument(RATE, symbol="λ", per_row=True,
+        samples=(0.95, 0.8, 0.5, 1.0, 0.0), simplest=(0.5, 1.0, 0.0),
         synonyms="gae_lambda lambda_ lmbda lambd lamda lamb lmbd lambda_coefficient gae_lam "
         "td_lambda trace_decay _lambda lmda gae_lmbda gae_tau lambda_gae "
         "gae_param lambda_value q_lambda λ tau beta decay l"),
-    "alpha": Argument(RATE, (), "α", (0.1, 0.25, 0.5, 1.0, 0.0), (0.5, 1.0),
-        "lr learning_rate step_size stepsize"),
-    "epsilon": Argument(RATE, (), "ε", (0.25, 0.1, 0.0, 1.0, 0.5), (0.5,), "eps"),
-    "n": Argument(COUNT, (), "n", (1, 2, 3, 4, 5), (1, 2, 3),
-        "n_step n_steps nstep nsteps num_steps m k horizon"),
-    "rho_max": Argument(SIZE, (), "ρ̄", (1.0, 2.0, 0.75, 1.0, 20.0), (1.0,),
-        "rho_bar rho_clip rho_thresh clip_rho_threshold"),
-    "c_max": Argument(SIZE, (), "c̄", (1.0, 0.5, 1.0, 1.25, 0.75, 4.0), (1.0,),
-        "c_bar c_clip c_thresh clip_c_threshold"),
-    "pg_rho_max": Argument(SIZE, (), "ρ̄ₚ", (1.0, 0.5, 2.0, 20.0, 1.0, 1.5, 0.75), (1.0,),
-        "clip_pg_rho_threshold pg_rho_bar pg_rho_clip"),
-    "temperature": Argument(SIZE, (), "α", (0.5, 0.2, 1.0, 0.0, 0.01, 4.0), (0.5, 1.0),
-        "alpha ent_coef entropy_coef temp"),
-    "kappa": Argument(SIZE, (), "κ", (1.0, 0.5, 2.0, 0.01, 10.0), (1.0,), "huber_param"),
-    "kl_coef": Argument(SIZE, (), "β", (0.5, 0.1, 0.001, 0.0, 1.0, 2.0), (0.5, 1.0),
-        "beta kl_ctl kl_ratio kl_coeff kl_beta"),
-    "eps": Argument(SIZE, (), "ε", (1e-6, 1e-4, 1e-5), (), "epsilon"),
-    "ddof": Argument(BIT, (), "d", (1, 0), (1,), "correction"),
+    "alpha": Argument(RATE, symbol="α", samples=(0.1, 0.25, 0.5, 1.0, 0.0), simplest=(0.5, 1.0),
+        synonyms="lr learning_rate step_size stepsize"),
+    "epsilon": Argument(RATE, symbol="ε", samples=(0.25, 0.1, 0.0, 1.0, 0.5), simplest=(0.5,),
+        synonyms="eps"),
+    "n": Argument(COUNT, symbol="n", samples=(1, 2, 3, 4, 5), simplest=(1, 2, 3),
+        synonyms="n_step n_steps nstep nsteps num_steps m k horizon"),
+    "rho_max": Argument(SIZE, symbol="ρ̄", samples=(1.0, 2.0, 0.75, 1.0, 20.0), simplest=(1.0,),
+        synonyms="rho_bar rho_clip rho_thresh clip_rho_threshold"),
+    "c_max": Argument(SIZE, symbol="c̄", samples=(1.0, 0.5, 1.0, 1.25, 0.75, 4.0), simplest=(1.0,),
+        synonyms="c_bar c_clip c_thresh clip_c_threshold"),
+    "pg_rho_max": Argument(SIZE, symbol="ρ̄ₚ",
+        samples=(1.0, 0.5, 2.0, 20.0, 1.0, 1.5, 0.75), simplest=(1.0,),
+        synonyms="clip_pg_rho_threshold pg_rho_bar pg_rho_clip"),
+    "temperature": Argument(SIZE, symbol="α",
+        samples=(0.5, 0.2, 1.0, 0.0, 0.01, 4.0), simplest=(0.5, 1.0),
+        synonyms="alpha ent_coef entropy_coef temp"),
+    "kappa": Argument(SIZE, symbol="κ", samples=(1.0, 0.5, 2.0, 0.01, 10.0), simplest=(1.0,),
+        synonyms="huber_param"),
+    "kl_coef": Argument(SIZE, symbol="β",
+        samples=(0.5, 0.1, 0.001, 0.0, 1.0, 2.0), simplest=(0.5, 1.0),
+        synonyms="beta kl_ctl kl_ratio kl_coeff kl_beta"),
+    "eps": Argument(SIZE, symbol="ε", samples=(1e-6, 1e-4, 1e-5), simplest=(), synonyms="epsilon"),
+    "ddof": Argument(BIT, symbol="d", samples=(1, 0), simplest=(1,), synonyms="correction"),
     "scale": Argument(CHOICE, samples=(True, False), simplest=(),
         synonyms="norm_adv_by_std_in_grpo scale_rewards"),
     "trace": Argument(CHOICE, samples=("accumulating", "replacing", "clearing"), simplest=()),
     "debias": Argument(CHOICE, samples=(False, True), simplest=()),
 
+    # One number for each step or token.
     "rewards": Argument(TERM, ROWS, "r",
         synonyms="reward rew rews r r_t token_level_rewards"),
-    "values": Argument(TERM, ROWS, "V", successor="next_values",  # `td_lambda`'s is by state.
+    # Tabular TD(λ) also takes `values`, but with one entry for each state.
+    "values": Argument(TERM, ROWS, "V", successor="next_values",
         synonyms="value v vs vals val v_tm1 v_s state_value state_values value_preds vpreds vpred"),
     "next_values": Argument(TERM, ROWS, "V′",
         synonyms="next_state_value next_vals v_next v_t v_s_ next_v values_next vs_ "
@@ -90,67 +118,74 @@ ARGUMENTS: dict[str, Argument] = {
     "action_values": Argument(TERM, ROWS, "Q"),
     "td_errors": Argument(TERM, ROWS, "δ", synonyms="td_delta delta deltas td_error td"),
     "samples": Argument(TERM, ROWS, "θ", synonyms="x xs data series"),
-    "ratios": Argument(RATIO, ROWS, "ratio", (1, 0, 0.25, 0.75, 1.5, 2.5), (1,),
-        "rho rhos rho_tm1 ratio importance_weights"),
+    "ratios": Argument(RATIO, ROWS, "ratio", samples=(1, 0, 0.25, 0.75, 1.5, 2.5), simplest=(1,),
+        synonyms="rho rhos rho_tm1 ratio importance_weights"),
     "scores": Argument(TERM, ROWS, "R", per_sequence=True, synonyms="score rewards reward r"),
-    "groups": Argument(INDEX, ROWS, "g", is_label=True,
-        synonyms="index group_ids uid uids prompt_ids"),
+    "groups": Argument(INDEX, ROWS, "g", synonyms="index group_ids uid uids prompt_ids"),
     "kl": Argument(TERM, ROWS, "KL", synonyms="kls kld approx_kl log_ratio"),
     "terminated": Argument(FLAG, ROWS, "term",
         synonyms="terminal terminals termination terminations term terms absorbing "
         "terminateds dw is_terminal is_terminals"),
     "truncated": Argument(FLAG, ROWS, "trunc",
-        synonyms="truncation truncations trunc truncs timeouts time_outs truncateds"),
+        synonyms="truncation truncations trunc truncs timeouts time_outs truncateds truncation_t"),
     "mask": Argument(FLAG, ROWS, "mask", simplest=(1,),
         synonyms="response_mask action_mask loss_mask eos_mask attention_mask masks"),
 
+    # The actions of the next state.
     "next_q": Argument(TERM, ACTIONS, "Q′", synonyms="q_t q_next next_q_values"),
     "next_target_q": Argument(TERM, ACTIONS, "Q⁻′"),
     "next_policy": Argument(PROBABILITY, ACTIONS, "π′", simplest=()),
     "legal": Argument(FLAG, ACTIONS, simplest=(1,), synonyms="legal_mask legal_actions"),
-    "next_actions": Argument(INDEX, ROWS, "a′", synonyms="a_t next_action", into="action"),
+    "next_actions": Argument(INDEX, ROWS, "a′", into="action",
+        synonyms="a_t next_action a_next next_a a2 a_ a_prime new_action action2"),
 
+    # Several critics, and distributions.
     "next_critics": Argument(TERM, ("row", "critic"), "Q′",
         synonyms="next_qs next_q_values next_q target_q q_next next_value"),
     "next_log_probs": Argument(TERM, ROWS, "logπ′",
         synonyms="next_log_prob next_log_pi next_state_log_pi logp_next next_logp "
         "log_prob_next log_probs_next log_pi_next next_logprob next_logprobs logp_a2"),
     "atoms": Argument(GRID, ("atom",), "z", simplest=(), synonyms="support z"),
-    "next_probs": Argument(PROBABILITY, ("row", "action", "atom"), "p′", simplest=(),
+    "next_probs": Argument(PROBABILITY, _ACTION_ATOMS, "p′", simplest=(),
         synonyms="next_pmfs next_dist next_distribution"),
-    "next_online_probs": Argument(PROBABILITY, ("row", "action", "atom"), "p°′", simplest=()),
-    "next_quantiles": Argument(TERM, ("row", "action", "quantile"), "θ′"),
+    "next_online_probs": Argument(PROBABILITY, _ACTION_ATOMS, "p°′", simplest=()),
+    "next_quantiles": Argument(TERM, _ACTION_QUANTILES, "θ′"),
     "quantiles": Argument(TERM, ("row", "quantile"), "θ",
         synonyms="current_quantiles pred_quantiles pred predictions theta"),
     "targets": Argument(TERM, ("row", "target"), "y",
         synonyms="target_quantiles target target_theta"),
 
-    "q": Argument(TERM, ("state", "action"), "Q", synonyms="table q_table"),
-    "transitions": Argument(OBJECT, simplest=()),
-    "coins": Argument(INDEX, ROWS, samples=(0, 1)),
-    "states": Argument(INDEX, ROWS, "s", (), (), "obs state", successor="next_states",
-        into="state"),
-    "next_states": Argument(INDEX, ROWS, "s′", (), (), "next_obs next_state", into="state"),
+    # Tabular methods, and the losses of Q-networks.
+    "q": Argument(TERM, ("state", "action"), "Q", synonyms="table q_table qtable q_values"),
+    "transitions": Argument(OBJECT, simplest=(), synonyms="transition"),
+    "coins": Argument(INDEX, ROWS, samples=(0, 1)),  # Which of two tables a step updates.
+    "states": Argument(INDEX, ROWS, "s", simplest=(), successor="next_states", into="state",
+        synonyms="obs state s s_t observation"),
+    "next_states": Argument(INDEX, ROWS, "s′", simplest=(), into="state",
+        synonyms="next_obs next_state s_next next_s s2 s_ s_prime sp new_state state_next "
+        "next_observation state2"),
     "actions": Argument(INDEX, ROWS, "a", successor="next_actions", into="action",
-        synonyms="action act acts"),
-    "steps": Argument(COUNT, ROWS, "m", (1, 2, 3, 1, 2, 5, 20), (1,)),
+        synonyms="action act acts a"),
+    # How many rewards an n-step transition has summed.
+    "steps": Argument(COUNT, ROWS, "m", samples=(1, 2, 3, 1, 2, 5, 20), simplest=(1,)),
     "network": Argument(OBJECT, simplest=(),
         synonyms="net model q_net q_network online policy_net params q_params online_params"),
     "target_network": Argument(OBJECT, simplest=(),
         synonyms="target_net target target_model target_params"),
 
-    # Views and outputs, which no reference takes.
+    # No function of tdref takes the rest. First, each step's own state, beside its successor.
     "q_values": Argument(TERM, ACTIONS, "Q", successor="next_q"),
     "target_q": Argument(TERM, ACTIONS, "Q⁻", successor="next_target_q"),
     "policy": Argument(PROBABILITY, ACTIONS, "π", simplest=(), successor="next_policy"),
     "legal_now": Argument(FLAG, ACTIONS, simplest=(1,), successor="legal"),
     "critics": Argument(TERM, ("row", "critic"), "Q", successor="next_critics"),
     "log_probs": Argument(TERM, ROWS, "logπ", successor="next_log_probs"),
-    "probs": Argument(PROBABILITY, ("row", "action", "atom"), simplest=(), successor="next_probs"),
-    "online_probs": Argument(PROBABILITY, ("row", "action", "atom"), simplest=(),
+    "probs": Argument(PROBABILITY, _ACTION_ATOMS, simplest=(), successor="next_probs"),
+    "online_probs": Argument(PROBABILITY, _ACTION_ATOMS, simplest=(),
         successor="next_online_probs"),
-    "action_quantiles": Argument(TERM, ("row", "action", "quantile"), "θ",
-        successor="next_quantiles"),
+    "action_quantiles": Argument(TERM, _ACTION_QUANTILES, "θ", successor="next_quantiles"),
+
+    # Other inputs that user code may take. `tdref.oracle.views` computes most of them.
     "next_q1": Argument(TERM, ROWS,
         synonyms="target_q1 q1_next qf1_next_target q1_target q1_pi_targ q1"),
     "next_q2": Argument(TERM, ROWS,
@@ -159,8 +194,6 @@ ARGUMENTS: dict[str, Argument] = {
     "v_max": Argument(TERM, synonyms="vmax"),
     "n_atoms": Argument(COUNT, synonyms="num_atoms atom_size nb_atoms natoms"),
     "delta_z": Argument(SIZE, synonyms="dz"),
-    "places": Argument(TERM, ("row", "atom")),
-    "masses": Argument(TERM, ("row", "atom")),
     "last_value": Argument(TERM, ("column",),
         synonyms="last_values last_val next_value bootstrap_value final_value next_val "
         "bootstrap_values bootstrap last_v"),
@@ -168,19 +201,23 @@ ARGUMENTS: dict[str, Argument] = {
     "seq_lens": Argument(COUNT, ("sequence",), synonyms="seqlens seq_lengths packed_seq_lens"),
     "group_size": Argument(COUNT,
         synonyms="num_generations n_samples_per_prompt num_samples rloo_k k g"),
-    "critic_lam": Argument(RATE, (), "λᵛ", (1.0, 0.75, 0.5), (1.0,),
-        "lam_critic critic_lambda lambda_critic value_lam lam_value"),
+    "critic_lam": Argument(RATE, symbol="λᵛ", samples=(1.0, 0.75, 0.5), simplest=(1.0,),
+        synonyms="lam_critic critic_lambda lambda_critic value_lam lam_value"),
     "last_done": Argument(FLAG, ("column",), synonyms="next_done"),
     "dones": Argument(FLAG, ROWS, synonyms="done end_flag is_done"),
     "continues": Argument(FLAG, ROWS, simplest=(1,),
         synonyms="masks mask not_done not_dones notdone nonterminal"),
     "episode_starts": Argument(FLAG, ROWS, synonyms="episode_start firsts is_first starts"),
     "discounts": Argument(RATE, ROWS, synonyms="discount_t gammas pcontinues"),
+
+    # Outputs. C51's projection reads the first two: where each atom moves, and its probability.
+    "places": Argument(TERM, ("row", "atom")),
+    "masses": Argument(TERM, ("row", "atom")),
     "advantages": Argument(TERM, ROWS, "A", synonyms="advantage adv advs gae gaes"),
     "returns": Argument(TERM, ROWS, "G",
         synonyms="return ret rets value_target value_targets targets"),
 }
 # fmt: on
 
-# Parameters that say how to compute, and not what.
+# Parameters that say how to compute a result, and not what it is.
 OPTIONS = ("time_axis", "differentiable")

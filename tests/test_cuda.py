@@ -10,8 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import tdref
-from tdref.oracle.check.drawing import cases
-from tdref.oracle.check.schedule import Scope
+from tdref.oracle.families.drawing.scope import Scope
 from tdref.oracle.references import REFERENCES
 from tests.oracle.subjects import amax_loss, edited, failure
 
@@ -38,7 +37,9 @@ def assert_same(away, home):
 def test_every_reference_function(name, dtype):
     reference, is_loss = REFERENCES[name], name.endswith("loss")
     form = reference.form(reference.layouts[0], "torch", dtype, None)
-    for case in cases(reference, Scope(frozenset(reference.parameters), form=form, max_steps=8)):
+    for case in reference.generator(
+        Scope(frozenset(reference.parameters), form=form, max_steps=8)
+    ).cases():
         home = {parameter: case.view(parameter) for parameter in reference.parameters}
         away = {parameter: on_device(value) for parameter, value in home.items()}
         results = [reference.function(**arguments) for arguments in (away, home)]

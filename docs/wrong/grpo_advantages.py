@@ -12,6 +12,7 @@ def grpo_advantages(scores, groups):
     for group in set(ids):
         own = scores[ids == group]
         spread = own.std(ddof=1)
+        # scaled-by-batch-deviation: spread = scores.std(ddof=1)
         # divided-by-variance: spread = own.var(ddof=1)
         result = (own - own.mean()) / (spread + eps)
         advantages[ids == group] = result if len(own) > 1 else 0

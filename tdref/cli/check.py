@@ -16,9 +16,9 @@ from typing import Any
 from tdref.cli import STATUS
 from tdref.oracle.check import files
 from tdref.oracle.check.checker import check
-from tdref.oracle.check.sequences import MASKS
 from tdref.oracle.check.source import source
 from tdref.oracle.diagnose.report import CoverageWarning, Inconclusive, Mismatch
+from tdref.oracle.families.drawing.scope import MASKS
 from tdref.oracle.form import EPSILON, LAYOUTS, LIBRARIES
 from tdref.oracle.references import REFERENCES
 

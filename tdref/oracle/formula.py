@@ -1,4 +1,9 @@
-"""A formula that is linear in rewards and values, with polynomials in γ, λ and α as weights."""
+"""Holds, evaluates and prints a formula such as r₀ + γ(1 − λ)·V′₀ + γλ·r₁ − V₀.
+
+A report shows two of these for one wrong output: what it should be, and what the user's function
+computes. A formula is a sum of input entries (rewards and values). The weight of each entry is a
+polynomial in α, γ and λ. It is valid only for the episode ends of one test case.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,13 +16,24 @@ from tdref.oracle.case import Case
 GREEK = {name: ARGUMENTS[name].symbol for name in ("alpha", "gamma", "lam")}
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_LEGAL_ACTIONS_OF = {"next_q": "legal", "q_values": "legal_now"}
+# A coefficient with a longer decimal form is shown as a fraction, if its denominator is small.
+_LONGEST_DECIMAL, _LARGEST_DENOMINATOR = 6, 99
 
-Powers = tuple[int, ...]
-Polynomial = dict[Powers, Fraction]
+Powers = tuple[int, ...]  # One exponent for each rate. With rates (γ, λ), γ²λ is (2, 1).
+Polynomial = dict[Powers, Fraction]  # The coefficient of each monomial.
 
 
 class Unknown(NamedTuple):
-    """One entry of a case's array, the best action's value, the least critic's, or 1."""
+    """One variable of a formula. `Unknown()` is the constant 1.
+
+    Attributes:
+        array: The name of an input array.
+        position: The index of an entry in it.
+        in_table: Whether the array is a table indexed by state. If not, it is [time, batch, ...].
+        is_extreme: Whether `position` omits the last axis. The variable is then the maximum over
+            the actions, or the minimum over the critics.
+    """
 
     array: str = ""
     position: tuple[int, ...] = ()
@@ -28,7 +44,7 @@ class Unknown(NamedTuple):
         if not self.array:
             return 1.0
         entries = case.raw(self.array)[self.position]
-        legal = {"next_q": "legal", "q_values": "legal_now"}.get(self.array)
+        legal = _LEGAL_ACTIONS_OF.get(self.array)
         if self.is_extreme and legal in case.rows:
             entries = entries[case.rows[legal][self.position]]
         return float(entries.min() if self.is_critic else entries.max())
@@ -39,98 +55,119 @@ class Unknown(NamedTuple):
 
     @property
     def probe(self) -> int:
-        """An entry of this size, among zeros, leaves the row's maximum or minimum at 0."""
+        """The value to set this variable to, with all others 0, to measure its weight.
+
+        Its sign is such that one entry does not change the maximum or minimum beside it.
+        """
         return 1 if self.is_critic else -1
 
     def __str__(self) -> str:
         if not self.array:
             return ""
-        extreme = "min " if self.is_critic else "max "
-        letter = extreme * self.is_extreme + (ARGUMENTS[self.array].symbol or self.array)
+        symbol = ARGUMENTS[self.array].symbol or self.array
+        indices = [str(index) for index in self.position]
+        if self.is_extreme:
+            symbol = f"min {symbol}" if self.is_critic else f"max {symbol}"
         if self.in_table:
-            return f"{letter}({', '.join([*map(str, self.position), *'·' * self.is_extreme])})"
-        t, _, *action = self.position
-        return letter + str(t).translate(_SUBSCRIPTS) + "".join(f"({a})" for a in action)
+            return f"{symbol}({', '.join([*indices, '·'] if self.is_extreme else indices)})"
+        t, _column, *further = indices
+        return symbol + t.translate(_SUBSCRIPTS) + "".join(f"({index})" for index in further)
+
+
+class _SignedText(NamedTuple):
+    is_negative: bool
+    text: str  # Without its sign.
 
 
 @dataclass(frozen=True)
 class Formula:
-    """One entry of an output, for the episode ends of one case."""
-
-    scalars: tuple[str, ...]  # What the powers in each polynomial apply to.
+    scalars: tuple[str, ...]  # The names of the rates that the polynomials are in.
     weights: dict[Unknown, Polynomial]
 
     def evaluate(self, case: Case) -> float:
         """The formula's value on a case of the same shape and with the same ends."""
-        point = [case.scalars[name] for name in self.scalars]
+        rates = [case.scalars[name] for name in self.scalars]
         return sum(
-            float(coefficient) * math.prod(map(pow, point, powers)) * variable.value(case)
+            float(coefficient) * math.prod(map(pow, rates, powers)) * variable.value(case)
             for variable, weight in self.weights.items()
             for powers, coefficient in weight.items()
         )
 
     def missing_from(self, other: "Formula") -> "Formula":
-        """The terms of this formula that `other` has in no multiple."""
-        return self._with(
-            {
-                v: {p: c for p, c in w.items() if p not in other.weights.get(v, ())}
-                for v, w in self.weights.items()
+        """The terms of this formula that `other` does not have with any coefficient."""
+        missing = {}
+        for variable, weight in self.weights.items():
+            present = other.weights.get(variable, {})
+            missing[variable] = {
+                powers: weight[powers] for powers in weight if powers not in present
             }
-        )
+        return self._with_nonzero(missing)
 
     def __sub__(self, other: "Formula") -> "Formula":
         weights = {variable: dict(weight) for variable, weight in self.weights.items()}
-        for variable, weight in other.weights.items():
-            own = weights.setdefault(variable, {})
-            own |= {powers: own.get(powers, 0) - c for powers, c in weight.items()}
-        return self._with(weights)
+        for variable, subtracted in other.weights.items():
+            weight = weights.setdefault(variable, {})
+            for powers, coefficient in subtracted.items():
+                weight[powers] = weight.get(powers, 0) - coefficient
+        return self._with_nonzero(weights)
 
-    def _with(self, weights: dict[Unknown, Polynomial]) -> "Formula":
-        kept = {v: {p: c for p, c in weight.items() if c} for v, weight in weights.items()}
-        return Formula(
-            self.scalars, {variable: weight for variable, weight in kept.items() if weight}
-        )
+    def _with_nonzero(self, weights: dict[Unknown, Polynomial]) -> "Formula":
+        kept = {}
+        for variable, weight in weights.items():
+            if nonzero := {powers: weight[powers] for powers in weight if weight[powers]}:
+                kept[variable] = nonzero
+        return Formula(self.scalars, kept)
 
     def __str__(self) -> str:
-        return _signed_sum([self._term(*item) for item in self.weights.items()])
+        return _sum_text([self._term(*item) for item in self.weights.items()])
 
-    def _term(self, variable: Unknown, weight: Polynomial) -> tuple[bool, str]:
-        """Whether the term is negative, and its text with common factors pulled out."""
-        monomials = sorted(weight.items(), key=lambda item: (sum(item[0]), item[0][::-1]))
-        common = tuple(map(min, zip(*weight, strict=True)))
-        lead = monomials[0][1]
-        if len(monomials) == 1:
-            factor = self._monomial(lead, common)
-        else:
-            lead = lead if len({abs(c) for _, c in monomials}) == 1 else Fraction(lead / abs(lead))
-            rest = [
-                (c / lead < 0, self._monomial(c / lead, tuple(map(int.__sub__, p, common))) or "1")
-                for p, c in monomials
-            ]
-            factor = f"{self._monomial(lead, common)}({_signed_sum(rest)})"
-        return lead < 0, "·".join(filter(None, (factor, str(variable)))) or "1"
+    def _term(self, variable: Unknown, weight: Polynomial) -> _SignedText:
+        """One variable and its weight, with the weight's common factor in front: γ(1 − λ)·V′₀."""
+        by_degree = sorted(weight, key=lambda powers: (sum(powers), powers[::-1]))
+        common_powers = tuple(map(min, zip(*weight, strict=True)))
+        common_coefficient = weight[by_degree[0]]
+        if len({abs(coefficient) for coefficient in weight.values()}) > 1:
+            common_coefficient /= abs(common_coefficient)  # Only the sign can go in front.
+
+        factor = self._monomial(common_coefficient, common_powers)
+        if len(weight) > 1:
+            bracket = []
+            for powers in by_degree:
+                coefficient = weight[powers] / common_coefficient
+                rest = tuple(a - b for a, b in zip(powers, common_powers, strict=True))
+                bracket.append(
+                    _SignedText(coefficient < 0, self._monomial(coefficient, rest) or "1")
+                )
+            factor += f"({_sum_text(bracket)})"
+        text = "·".join(part for part in (factor, str(variable)) if part)
+        return _SignedText(common_coefficient < 0, text or "1")
 
     def _monomial(self, coefficient: Fraction, powers: Powers) -> str:
+        """Such as "2γ²λ", without its sign. It is empty for 1."""
         size = abs(coefficient)
-        number = "" if size == 1 else f"{float(size):.6g}"
-        if len(number) > 6 and size.denominator < 100:
-            number = f"({size})"
-        return number + "".join(
-            GREEK[name] + (str(power).translate(_SUPERSCRIPTS) if power > 1 else "")
-            for name, power in zip(self.scalars, powers, strict=True)
-            if power
-        )
+        text = "" if size == 1 else f"{float(size):.6g}"
+        if len(text) > _LONGEST_DECIMAL and size.denominator <= _LARGEST_DENOMINATOR:
+            text = f"({size})"
+        for name, power in zip(self.scalars, powers, strict=True):
+            if power > 0:
+                text += GREEK[name]
+            if power > 1:
+                text += str(power).translate(_SUPERSCRIPTS)
+        return text
 
 
-def _signed_sum(terms: list[tuple[bool, str]]) -> str:
+def _sum_text(terms: list[_SignedText]) -> str:
     if not terms:
         return "0"
-    text = "".join(f" {'−' if negative else '+'} {term}" for negative, term in terms)
-    return ("−" if terms[0][0] else "") + text[3:]
+    first, *others = terms
+    text = f"−{first.text}" if first.is_negative else first.text
+    for term in others:
+        text += f" − {term.text}" if term.is_negative else f" + {term.text}"
+    return text
 
 
 class Formulas(NamedTuple):
-    """What one entry should be and what it is. `got` is None if the subject is not linear."""
+    """What one output should be, and what it is. `got` is None if the function is not linear."""
 
     expected: Formula
     got: Formula | None

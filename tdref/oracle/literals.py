@@ -1,4 +1,7 @@
-"""Python expressions for a subject and its arguments, so that a report's last line runs."""
+"""Writes a function's name and its arguments as Python source.
+
+A mismatch report ends with a "Reproduce:" line that the user can paste and run. It is built here.
+"""
 
 import ast
 import inspect
@@ -11,34 +14,39 @@ from typing import Any
 
 import numpy as np
 
-from tdref.arrays import is_tensor
+from tdref.arrays import Array, is_tensor
 from tdref.maths.transitions import Transition
 from tdref.oracle.form import Form, read_output
 
-_LONGEST_LISTING = 24
+_MOST_NESTED_ENTRIES = 24  # A larger array is written flat, and reshaped.
+_SHORTEST_REPETITION = 4  # So many equal items in a row are written as `[item] * count`.
 
 
-def name_of(function: Any, namespace: Mapping[str, Any]) -> str:
-    """An expression that means `function` to the code that has `namespace`."""
+def name_of(function: object, namespace: Mapping[str, object]) -> str:
+    """An expression for `function`, in code whose variables are `namespace`."""
     name = getattr(function, "__name__", "")
     if namespace.get(name) is function:
         return name
-    owner = getattr(function, "__self__", None)
-    for key, value in namespace.items():
-        in_module = isinstance(value, ModuleType) and vars(value).get(name) is function
-        if key.isidentifier() and (in_module or (owner is not None and value is owner)):
-            return f"{key}.{name}"
+
+    instance = getattr(function, "__self__", None)
+    for variable, value in namespace.items():
+        is_its_module = isinstance(value, ModuleType) and vars(value).get(name) is function
+        is_its_instance = instance is not None and value is instance
+        if variable.isidentifier() and (is_its_module or is_its_instance):
+            return f"{variable}.{name}"
     if name.isidentifier():
         return name
-    home = getattr(getattr(function, "func", function), "__globals__", {})
-    for scope in (home, namespace):
-        for key, value in scope.items():
-            if value is function and key.isidentifier():
-                return key
+
+    # A lambda or a `functools.partial` has no name, but a variable may hold it.
+    own_globals = getattr(getattr(function, "func", function), "__globals__", {})
+    for variable, value in (*own_globals.items(), *namespace.items()):
+        if value is function and variable.isidentifier():
+            return variable
     return _lambda_source(function) or "subject"
 
 
-def _lambda_source(function: Any) -> str | None:
+def _lambda_source(function: object) -> str | None:
+    """The lambda's own text, if only one on its line has its parameters."""
     if not inspect.isfunction(function):
         return None
     code = function.__code__
@@ -56,55 +64,72 @@ def _lambda_source(function: Any) -> str | None:
 
 def source_of(value: Any) -> str:
     """An expression for an argument. It may use `np`, `torch`, `jnp` and `tdref`."""
-    if is_dataclass(value):  # A case or its form, without what they have by default.
-        parts = {field.name: (getattr(value, field.name), field.default) for field in fields(value)}
-        given = {k: part for k, (part, usual) in parts.items() if part not in (usual, {}, Form())}
+    if is_dataclass(value):  # A `Case` or its `Form`. Fields at their defaults are left out.
+        given = {
+            field.name: getattr(value, field.name)
+            for field in fields(value)
+            if getattr(value, field.name) not in (field.default, {}, Form())
+        }
         return f"tdref.{type(value).__name__}({keywords(given)})"
     if isinstance(value, Transition):
         return f"tdref.Transition({', '.join(map(repr, value))})"
     if isinstance(value, dict):
         return f"dict({keywords(value)})"
     if isinstance(value, list):
-        return " + ".join(_runs([source_of(item) for item in value]))
+        return _list_source([source_of(item) for item in value])
     if hasattr(value, "weight"):
         return f"tdref.one_hot_network({source_of(value.weight.T)})"
     return _array_source(value) if hasattr(value, "shape") else repr(value)
 
 
-def keywords(arguments: Mapping[str, Any]) -> str:
+def keywords(arguments: Mapping[str, object]) -> str:
+    """Such as `gamma=0.5, lam=1.0`."""
     return ", ".join(f"{name}={source_of(value)}" for name, value in arguments.items())
 
 
-def _array_source(array: Any) -> str:
+def _array_source(array: Array) -> str:
     dtype = str(array.dtype).removeprefix("torch.")
     numbers = read_output(array)
-    texts = [_number_source(x, dtype) for x in numbers.flat]
-    if numbers.size > _LONGEST_LISTING:
-        listing = " + ".join(_runs(texts))
+    entries = [_number_source(number, dtype) for number in numbers.flat]
+    if numbers.size > _MOST_NESTED_ENTRIES:
+        data = _list_source(entries)
         reshape = "" if numbers.ndim == 1 else f".reshape({numbers.shape})"
     else:
-        listing, reshape = str(np.reshape(texts, numbers.shape).tolist()).replace("'", ""), ""
+        data = str(np.reshape(entries, numbers.shape).tolist()).replace("'", "")
+        reshape = ""
+
+    arguments = [data]
     if is_tensor(array):
-        device = "" if array.device.type == "cpu" else f', device="{array.device}"'
-        kind = "" if dtype == "float32" else f", dtype=torch.{dtype}"
-        return f"torch.tensor({listing}{kind}{device}){reshape}"
-    library = "np" if isinstance(array, np.ndarray) else "jnp"
-    implied = dtype in ("bool", "int64") or (dtype, library) == ("float64", "np")
-    return f"{library}.array({listing}{'' if implied else f', {dtype!r}'}){reshape}"
+        constructor = "torch.tensor"
+        if dtype != "float32":
+            arguments.append(f"dtype=torch.{dtype}")
+        if array.device.type != "cpu":
+            arguments.append(f'device="{array.device}"')
+    else:
+        is_numpy = isinstance(array, np.ndarray)
+        constructor = "np.array" if is_numpy else "jnp.array"
+        is_default_dtype = dtype in ("bool", "int64") or (is_numpy and dtype == "float64")
+        if not is_default_dtype:
+            arguments.append(repr(dtype))
+    return f"{constructor}({', '.join(arguments)}){reshape}"
 
 
 def _number_source(number: float, dtype: str) -> str:
+    if dtype == "bool":
+        return str(bool(number))
     if "float" not in dtype:
-        return str(bool(number) if dtype == "bool" else int(number))
+        return str(int(number))
     return str(np.float32(number) if dtype == "float32" else number)
 
 
-def _runs(texts: list[str]) -> list[str]:
-    """Lists that add up to `texts`, with each long run of one item written as a product."""
-    parts: list[str] = []
-    for is_run, runs in groupby(((t, len(list(g))) for t, g in groupby(texts)), lambda r: r[1] > 3):
-        if is_run:
-            parts += [f"[{text}] * {count}" for text, count in runs]
+def _list_source(items: list[str]) -> str:
+    """A list of the items, shortened where they repeat, such as `[1, 2] + [0] * 100`."""
+    runs = [(item, len(list(copies))) for item, copies in groupby(items)]
+    parts = []
+    for is_long, adjacent_runs in groupby(runs, lambda run: run[1] >= _SHORTEST_REPETITION):
+        if is_long:
+            parts += [f"[{item}] * {count}" for item, count in adjacent_runs]
         else:
-            parts.append(f"[{', '.join(text for text, count in runs for _ in range(count))}]")
-    return parts
+            listed = [item for item, count in adjacent_runs for _ in range(count)]
+            parts.append(f"[{', '.join(listed)}]")
+    return " + ".join(parts)

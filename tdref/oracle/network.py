@@ -1,4 +1,4 @@
-"""The network that the subject of a loss is given."""
+"""The torch network that `tdref.check` passes to a user's loss function."""
 
 from typing import TYPE_CHECKING
 
@@ -11,11 +11,15 @@ else:
 
 
 class OneHotNetwork(torch.nn.Linear):
-    """A linear layer with no matrix product, which TF32 and autocast would round."""
+    """A linear layer whose output for the one-hot state s is exactly `values[s]`.
+
+    It uses no matrix product, because TF32 and autocast would round that.
+    """
 
     def __init__(self, values: torch.Tensor) -> None:
         states, actions = values.shape
-        super().__init__(states, actions, bias=False, device="meta")  # Leaves torch's seed alone.
+        # On the meta device, initialisation draws nothing from the user's random generator.
+        super().__init__(states, actions, bias=False, device="meta")
         self.weight = torch.nn.Parameter(values.T.clone())
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:

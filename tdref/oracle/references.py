@@ -1,6 +1,8 @@
-"""Every function that the oracle can test against, and every fault that it can name."""
+"""Every reference function that user code can be compared with, and every fault that has a name.
 
-from typing import Any
+A family is a module of `tdref.oracle.families` that describes related references. A new
+reference goes into the `REFERENCES` of its family. Only a new family must be listed here.
+"""
 
 from tdref.oracle import signals
 from tdref.oracle.families import (
@@ -41,13 +43,14 @@ _FAMILIES = (
 REFERENCES: dict[str, Reference] = {
     reference.name: reference for family in _FAMILIES for reference in family.REFERENCES
 }
-# For their causes and fixes. A fault's forms belong to each reference.
+# Use this to look up a fault's cause and fix. How a fault changes the numbers depends on the
+# reference, so take that from `REFERENCES[name].faults`.
 FAULTS = {
-    name: fault for each in REFERENCES.values() for name, fault in each.faults.items()
+    name: fault for reference in REFERENCES.values() for name, fault in reference.faults.items()
 } | signals.FAULTS
 
 
-def describe(against: Any) -> Reference:
+def describe(against: object) -> Reference:
     """The description of a reference function, given as itself or by name."""
     name = against if isinstance(against, str) else getattr(against, "__name__", "")
     reference = REFERENCES.get(name.removeprefix("tdref."))

@@ -1,12 +1,16 @@
-"""How code inside a subject tells the oracle of what no number would show."""
+"""Faults that are seen directly, and the exceptions that report them.
+
+Most faults are named by comparing numbers with a faulty formula. The faults here have no formula.
+Some are noticed by tdref's helpers while a collector or buffer runs, which then raise `FaultSeen`.
+The others are noticed by `tdref.watch`. Each has a name, a cause and a fix, for the report.
+"""
 
 from tdref.oracle.diagnose.hypotheses import Fault, by_name
 
-# No formula has these, so they have no forms.
 FAULTS = by_name(
     Fault(
         "autoreset-filler-row",
-        "the row that next-step autoreset puts between two episodes is trained on",
+        "the code trains on the extra step that next-step autoreset puts between two episodes",
         "leave out the step after each episode's end, or use same-step autoreset",
     ),
     Fault(
@@ -16,14 +20,14 @@ FAULTS = by_name(
     ),
     Fault(
         "replay-crosses-write-head",
-        "a sampled window runs past the newest step into older or empty slots",
+        "a sampled n-step window runs past the buffer's newest step, into older or empty slots",
         "stop the window at the write position, and bootstrap there",
     ),
     Fault(
         "steps-never-sampled",
-        "some steps that could be trained on never come back from the pipeline",
-        "at an episode's end, store every waiting step with the rewards that remain, and return "
-        "every row",
+        "the collector or buffer never returns some steps that could be trained on",
+        "at an episode's end, store every step that still waits for its n-step window, with the "
+        "rewards that remain, and return a result for every step",
     ),
     Fault(
         "reward-on-masked-token",
@@ -33,13 +37,13 @@ FAULTS = by_name(
     # Only `watch` sees the rest.
     Fault(
         "wrong-successor",
-        "the target bootstraps from a state that is not the step's successor",
-        "store the observation that the step returned, as a copy, before it replaces the old one",
+        "the target bootstraps from a state that is not the step's next state",
+        "store a copy of the observation that `env.step` returned as the next observation",
     ),
     Fault(
         "reward-off-by-one",
-        "a step is paid the reward of the step before or after it",
-        "store each reward in the row of the observation that its action was chosen in",
+        "a step is trained with the reward of the step before or after it",
+        "store each reward at the same index as the observation in which its action was chosen",
     ),
     Fault(
         "targets-misaligned",
@@ -48,7 +52,7 @@ FAULTS = by_name(
     ),
     Fault(
         "advantages-misaligned",
-        "the actor's weights are unrelated to the advantages of the steps that they weigh",
+        "the actor's loss multiplies each log-probability by the advantage of another step",
         "flatten and shuffle the observations and their advantages in the same way",
     ),
     Fault(
@@ -64,18 +68,18 @@ FAULTS = by_name(
     Fault(
         "advantage-not-detached",
         "the actor's loss also trains the critic, through the advantage",
-        "detach the advantages before they weigh the log-probabilities",
+        "detach the advantages before they multiply the log-probabilities",
     ),
     Fault(
         "actor-gradient-reversed",
         "the actor is trained to lower its advantage or its action's value",
-        "negate the actor's loss: an optimiser goes downhill",
+        "negate the actor's loss: an optimiser minimises its loss",
     ),
 )
 
 
 class FaultSeen(Exception):
-    """Raised inside a subject. The oracle reports it under `fault`, a name from the catalogue."""
+    """Raised while the code under test runs. The report is a mismatch that names `fault`."""
 
     def __init__(self, fault: str, detail: str) -> None:
         super().__init__(detail)
@@ -83,4 +87,4 @@ class FaultSeen(Exception):
 
 
 class Misuse(ValueError):
-    """The subject does not play the case as it is meant to, so its results say nothing."""
+    """The test is set up wrongly, so its results would mean nothing. This is not a verdict."""

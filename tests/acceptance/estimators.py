@@ -52,6 +52,8 @@ def ends(faults, rewards, values, next_values, gamma, terminated, truncated):
         bootstraps[-1] = 0
     if "last-value-dropped:always" in faults:
         bootstraps[-1] = 0
+    if "last-value-used-twice" in faults and len(rewards) > 1:
+        bootstraps[-2] = bootstraps[-1]
     if "done-flag-off-by-one:in-bootstrap" in faults:  # As `terminated[t - 1]` reads.
         bootstraps[np.roll(terminated, 1)] = 0
     elif not has(faults, "terminal-bootstrap"):
@@ -102,6 +104,12 @@ def td_errors(faults, rewards, values, next_values, gamma, terminated, truncated
 
 
 def lambda_returns(faults, rewards, values, next_values, gamma, lam, terminated, truncated):
+    if (
+        "last-value-used-twice" in faults
+        and len(rewards) > 1
+        and not terminated[-2] + truncated[-2]
+    ):
+        values = np.append(values[:-1], next_values[-1])  # As the step before it reads it.
     return values + gae(faults, rewards, values, next_values, gamma, lam, terminated, truncated)
 
 

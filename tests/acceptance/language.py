@@ -1,5 +1,7 @@
 """The estimators of language-model training as plain loops, each with switches for its faults."""
 
+from collections import Counter
+
 import numpy as np
 
 
@@ -9,7 +11,10 @@ def _by_group(faults, scores, groups):
     if "groups-cut-by-position" in faults:
         size = len(ids) // len(set(ids))
         ids = [place // size for place in range(len(ids))]
-    if "statistics-of-whole-batch" in faults:
+    is_uneven = len(set(Counter(groups.tolist()).values())) > 1
+    if "statistics-of-whole-batch" in faults or (
+        "statistics-of-whole-batch:if-uneven" in faults and is_uneven
+    ):
         ids = [0] * len(ids)
     places = {}
     for place, group in enumerate(ids):
@@ -18,13 +23,9 @@ def _by_group(faults, scores, groups):
 
 
 def _of_one(faults, score):
-    return (
-        score
-        if "lone-sample-keeps-score" in faults
-        else np.nan
-        if "lone-sample-nan" in faults
-        else 0
-    )
+    if "lone-sample-keeps-score" in faults:
+        return score
+    return np.nan if "lone-sample-nan" in faults else 0
 
 
 def grpo_advantages(faults, scores, groups):
@@ -36,6 +37,8 @@ def grpo_advantages(faults, scores, groups):
         else:
             centred = own - own.mean()
             variance = (centred**2).sum() / (len(own) - 1)
+            if "scaled-by-batch-deviation" in faults:
+                variance = scores.var(ddof=1)
             spread = variance if "divided-by-variance" in faults else np.sqrt(variance)
             result[places] = centred / (spread + eps)
     return result

@@ -23,6 +23,7 @@ FORMS = dict.fromkeys(_LEAKS, ("terminated", "truncated")) | {
     "entropy-outside-mask": ("discounted",),
     "mass-on-atom-lost": ("clamped",),
     "projection-weights-swapped": ("rainbow",),
+    "statistics-of-whole-batch": ("if-uneven",),
     "tau-not-midpoint": ("upper",),
 }
 

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import tdref
-from tdref.oracle.check.drawing import cases
-from tdref.oracle.check.schedule import Scope
+from tdref.oracle.families.drawing.scope import Scope
 from tdref.oracle.references import describe
 
 check = partial(tdref.check, max_steps=16)
@@ -127,7 +126,11 @@ def test_a_loss_whose_parts_cancel_and_whose_levels_are_float32(dtype):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_large_numbers_never_meet_a_weight_of_zero(seed):
-    drawn = cases(describe("token_rewards"), Scope(frozenset({"mask"}), seed=seed, max_steps=8))
+    drawn = (
+        describe("token_rewards")
+        .generator(Scope(frozenset({"mask"}), seed=seed, max_steps=8))
+        .cases()
+    )
     assert any(case.kl_coef * abs(case.kl).max() > 1e6 for case in drawn)
 
 
@@ -163,7 +166,10 @@ def test_a_group_size_that_was_not_stated_is_suggested():
 def test_some_result_is_far_enough_out_to_show_a_clip(name):
     reference = describe(name)
     scope = Scope(frozenset({"scores", "group_size", "values", "mask"}), max_steps=600)
-    results = (reference.expected(case)[reference.outputs[0]] for case in cases(reference, scope))
+    results = (
+        reference.expected(case)[reference.outputs[0]]
+        for case in reference.generator(scope).cases()
+    )
     assert max(tdref.whiten(result).max() for result in results) > 20
 
 

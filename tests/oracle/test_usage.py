@@ -10,8 +10,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tdref
-from tdref.oracle.check.drawing import cases
-from tdref.oracle.check.schedule import Scope
+from tdref.oracle.families.drawing.scope import Scope
 from tdref.oracle.references import REFERENCES
 from tests.oracle.subjects import amax_loss, compute_advantage, edited, failure, plain_gae, ppo_gae
 
@@ -21,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("error::tdref.CoverageWarning")
 @pytest.mark.parametrize("name", REFERENCES)
 def test_a_plan_without_faults_gives_the_reference(name):
     reference = REFERENCES[name]
-    for case in cases(reference, Scope(frozenset(reference.parameters), max_steps=8)):
+    for case in reference.generator(Scope(frozenset(reference.parameters), max_steps=8)).cases():
         planned, counted = reference.evaluate(reference.plan(case)), reference.compared(case)
         for output, expected in reference.expected(case).items():
             rows = ... if counted is None else counted

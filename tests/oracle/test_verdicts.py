@@ -86,7 +86,7 @@ def test_whitened_token_returns_need_no_critic():
 
     options = {"returns": "normalized_advantages", "layout": "BT", "fixed": {"lam": 1}}
     report = tdref.check(subject, against=tdref.token_gae, **options)
-    assert "a critic other than 0, since the subject takes no `values`" in report.not_covered
+    assert "a critic other than 0, since the function takes no `values`" in report.not_covered
 
 
 def test_what_tdref_did_for_the_subject_is_listed():

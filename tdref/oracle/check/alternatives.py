@@ -9,8 +9,6 @@ from tdref.oracle.case import Case
 from tdref.oracle.check import fault_search
 from tdref.oracle.check.call_search import find_reading, options_of
 from tdref.oracle.check.context import CheckContext, richest
-from tdref.oracle.check.drawing import offers
-from tdref.oracle.check.sequences import GROUPING, MASKS
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose.readings import would_pass
 from tdref.oracle.references import REFERENCES
@@ -26,7 +24,6 @@ _MISTAKEN_FOR = (
     ("last_value", "next_values", "a next value for every row"),
     ("rewards", "bootstrapped_rewards", "rewards with γ·V′ added at each time limit"),
 )
-_USUAL_SIZES = {"next_critics": {"critic": 2}, "targets": {"quantile": 32, "target": 32}}
 _SWAPPED = (
     ("terminated", "truncated"),
     ("values", "next_values"),
@@ -106,20 +103,8 @@ def _alternatives(
         if layout != scope.form.layout:
             yield f'with layout="{layout}"', context.with_form(layout=layout)
 
-    for masks in MASKS[1:] if "mask" in scope.asked and scope.masks == "gaps" else ():
-        padding = "both sides" if masks == "both" else f"the {masks}"
-        condition = f'with masks="{masks}", if your masks are never more than padding on {padding}'
-        yield condition, replace(context, scope=replace(scope, masks=masks))
-
-    # Code that is right in its own run may have a size built in.
-    if "groups" in reference.parameters and scope.stated.isdisjoint(GROUPING):
-        for size in (4, 8, 16):
-            pinned = replace(scope, fixed={**scope.fixed, "group_size": size})
-            yield f'with fixed={{"group_size": {size}}}', replace(context, scope=pinned)
-    for array, sizes in _USUAL_SIZES.items():
-        if array in reference.parameters and not (scope.sizes or reference.sizes(scope.asked)):
-            condition = f"with sizes={json.dumps(sizes)}, if it never gets other sizes"
-            yield condition, replace(context, scope=replace(scope, sizes=sizes))
+    for condition, narrower in context.generator.narrower_scopes():
+        yield condition, replace(context, scope=narrower)
 
     # Sarsa for Q-learning, say.
     for sibling in REFERENCES.values() if other_references else ():
@@ -128,7 +113,7 @@ def _alternatives(
             alike
             and sibling.outputs == reference.outputs
             and sibling is not reference
-            and scope.asked <= set(offers(sibling))
+            and scope.asked <= set(sibling.offered_names)
         ):
             yield f"with against=tdref.{sibling.name}", replace(context, reference=sibling)
 
@@ -137,7 +122,7 @@ def _alternatives(
         asked = scope.asked | set(views.values())
         return replace(context, subject=renamed, scope=replace(scope, asked=asked))
 
-    unasked = set(offers(reference)) - scope.asked
+    unasked = set(reference.offered_names) - scope.asked
     if "next_values" in scope.asked:  # Then it need not be right by way of its rewards.
         unasked.discard("bootstrapped_rewards")
     for view, other, meaning in _MISTAKEN_FOR:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from tdref.oracle.check.call_search import probes
 from tdref.oracle.check.context import CheckContext
-from tdref.oracle.check.sequences import GROUPING
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.report import Doubt
 
@@ -45,5 +44,5 @@ def _on_batches(batched: CheckContext, hypothesis: Hypothesis) -> str | None:
         return "right" if len(answered) == len(cases) else None
     # Batch code is right on copies of one column. One group alone is seldom all that code gets.
     copies = (batched.attempt(case.with_columns([0] * case.shape[1])) for case in cases)
-    is_one_group = "groups" in cases[0].rows and batched.scope.stated.isdisjoint(GROUPING)
+    is_one_group = batched.generator.takes_column_as_group
     return "wrong" if is_one_group or batched.fits(copies, hypothesis) else None

@@ -14,12 +14,11 @@ from typing import Any
 
 from tdref.oracle.case import Case
 from tdref.oracle.check.context import CheckContext
-from tdref.oracle.check.drawing import offers
-from tdref.oracle.check.fairness import ANY_END, ends
 from tdref.oracle.check.output_names import Fit, best_fit, read_any_outputs
-from tdref.oracle.check.schedule import ALL_ENDS
 from tdref.oracle.check.subject import Subject
 from tdref.oracle.check.trial import Problem, subject_frames
+from tdref.oracle.families.drawing.outlines import ALL_ENDS
+from tdref.oracle.families.drawing.scope import ANY_END_VIEWS
 from tdref.oracle.form import LIBRARIES
 
 _RIVAL_LAYOUTS = (("T",), ("TB", "BT"), ("TB1", "BT1"), ("T1",))
@@ -53,11 +52,11 @@ def options_of(reading: CheckContext, first: CheckContext) -> dict[str, Any]:
 
 def with_spare_views(first: CheckContext) -> CheckContext:
     """The subject with its optional parameters filled too, where that tests more and it runs."""
-    scope, told = first.scope, ends(first.reference, first.scope)
+    scope, told = first.scope, first.generator.end_kinds()
     views = {
         name: view
         for name, view in first.subject.spare.items()
-        if view not in scope.fixed and not (view in ANY_END and told == ALL_ENDS)
+        if view not in scope.fixed and not (view in ANY_END_VIEWS and told == ALL_ENDS)
     }
     wider = first.with_subject(first.subject.given(**views))
     runs = views and not all(wider.attempt(case).crashed for case in probes(wider))
@@ -170,7 +169,7 @@ def _would_hide(array: str, problem: Problem, subject: Subject) -> bool:
 
 def _shapes(first: CheckContext) -> Iterator[Subject]:
     """The subject as it is named, then with the same numbers in other shapes."""
-    subject, asked, offered = first.subject, first.scope.asked, offers(first.reference)
+    subject, asked, offered = first.subject, first.scope.asked, first.reference.offered_names
     is_singular = subject.parameter("next_critics") not in ("next_critics", "next_qs")
     others = {
         "values": ["values_with_last"] * ("next_values" not in asked),

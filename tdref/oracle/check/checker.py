@@ -11,17 +11,15 @@ import numpy as np
 
 from tdref.arrays import positive_integer
 from tdref.engines.jit import sparingly
-from tdref.oracle.check import drawing, limits
 from tdref.oracle.check.context import CheckContext
 from tdref.oracle.check.findings import Check
-from tdref.oracle.check.schedule import Scope
-from tdref.oracle.check.sequences import MASKS
 from tdref.oracle.check.subject import bind, checked_fixed
 from tdref.oracle.check.trial import ready
 from tdref.oracle.check.user_reference import Pair, is_own
 from tdref.oracle.check.verdict import examine
 from tdref.oracle.diagnose.report import CoverageWarning, require_pass
 from tdref.oracle.families.base import Reference
+from tdref.oracle.families.drawing.scope import MASKS, Scope
 from tdref.oracle.form import EPSILON, one_of
 from tdref.oracle.literals import name_of
 from tdref.oracle.references import describe
@@ -99,7 +97,7 @@ def check(
     form = reference.form(layout, array, dtype, None if device is None else str(device))
     fixed = checked_fixed(fixed, reference)
     bound = bind(subject, name, reference, fixed, names)
-    rates = [name for name in limits.per_row(reference) if name not in fixed]
+    rates = [name for name in reference.per_step_names if name not in fixed]
     stepwise = _names("per_step", per_step, rates)
     by_column = _names("per_sequence", per_sequence, [r for r in rates if r not in stepwise])
     scope = Scope(
@@ -123,7 +121,7 @@ def check(
         report = examine(context, declared, free)
     require_pass(report)
     asked = scope.asked | {*report.reading.get("names", {}).values()}
-    if missed := limits.missed_ends(reference, replace(scope, asked=asked)):
+    if missed := reference.generator(replace(scope, asked=asked)).missed_ends():
         warnings.warn(f"{name} passed, but not covered: {missed}", CoverageWarning, stacklevel=2)
     return report
 
@@ -138,7 +136,7 @@ def _names(argument: str, given: Any, choices: Sequence[str | None]) -> list[Any
 
 
 def _sizes(sizes: Mapping[str, int], reference: Reference) -> dict[str, int]:
-    axes = _names("a key of sizes", sizes, list(drawing.sample(reference).sizes()) if sizes else [])
+    axes = _names("a key of sizes", sizes, list(reference.sample_case().sizes()) if sizes else [])
     checked = {axis: positive_integer(f"sizes[{axis!r}]", sizes[axis]) for axis in axes}
     if math.prod(checked.values()) > 10**5 or checked.get("action", 1) > 10**4:
         raise ValueError(f"sizes is {sizes}; the limit is 10,000 actions, and 10⁵ entries in all")

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tdref.oracle.case import Case
-from tdref.oracle.check import drawing, fairness
-from tdref.oracle.check.schedule import MEDIUM, Scope
 from tdref.oracle.check.subject import Subject
 from tdref.oracle.check.trial import Trial, attempt
 from tdref.oracle.diagnose import normalization, tolerance
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.tolerance import Discrepancy
 from tdref.oracle.families.base import Outputs, Reference
+from tdref.oracle.families.drawing.generator import CaseGenerator
+from tdref.oracle.families.drawing.outlines import MEDIUM_STEPS
+from tdref.oracle.families.drawing.scope import Scope
 from tdref.oracle.families.sums import as_plain_returns
 from tdref.oracle.form import EPSILON, is_half_precision
 
@@ -41,12 +42,16 @@ class CheckContext:
     plain_returns: bool = False  # Its "returns" ignore λ.
     floor: float = 0  # The least size at which it is taken to round.
 
+    @property
+    def generator(self) -> CaseGenerator:
+        return self.reference.generator(self.scope)
+
     def cases(self) -> Iterator[Case]:
-        return filter(self._can_judge, drawing.cases(self.reference, self.scope))
+        return filter(self._can_judge, self.generator.cases())
 
     def settle(self, case: Case) -> Case | None:
         """An edited case made fit for the subject, or None."""
-        settled = fairness.settle(self.reference, self.scope, case)
+        settled = self.generator.constrain(case)
         return settled if settled is not None and self._can_judge(settled) else None
 
     def _can_judge(self, case: Case) -> bool:
@@ -65,8 +70,7 @@ class CheckContext:
         """Which of the reference's outputs the subject's is, or is the normalised form of."""
         if output != NORMALIZED:
             return output
-        has_baseline = self.scope.sees(*fairness.CRITIC) or "mask" in self.reference.parameters
-        return "advantages" if has_baseline else self.reference.outputs[-1]
+        return self.generator.normalized_source
 
     def run(self) -> list[Trial]:
         """Every case, with the first one twice and two again at the end, in case state is kept."""
@@ -181,4 +185,4 @@ class CheckContext:
 
 def richest(cases: list[Case]) -> Case:
     """The first medium case, which holds every kind of end."""
-    return max(cases, key=lambda case: min(case.shape[0], MEDIUM))
+    return max(cases, key=lambda case: min(case.shape[0], MEDIUM_STEPS))

@@ -93,7 +93,7 @@ class Diagnosis:
             return not found or context.fits([trial], found.hypotheses[0])  # Keeps its name.
 
         first = next(t for t in self.trials if not t.problem and context.discrepancy(t, hypothesis))
-        case = shrink(context, first.case, fails)
+        case = shrink(first.case, fails, context.generator, context.settle)
         trial = context.attempt(case)
         if trial.problem or not context.discrepancy(trial, hypothesis):
             trial = first
@@ -146,7 +146,7 @@ class Diagnosis:
                 return True
             return False
 
-        shrink(self.context, trial.case, fails)
+        shrink(trial.case, fails, self.context.generator, self.context.settle)
         return self._finding("", smallest[-1], self.hypothesis)
 
     def _state_finding(self) -> Finding | None:
@@ -165,7 +165,7 @@ class Diagnosis:
                 return False
 
             # State left by one candidate would make the next look simpler than it is.
-            shrink(context, first.case, fails, numbers=False)
+            shrink(first.case, fails, context.generator, context.settle, numbers=False)
             finding = self._finding("state", smallest[-1], self.hypothesis)
             calls = f"[{finding.reproduce} for _ in range(2)]"
         elif len(self.wrong) > 1 and (earlier := remembered(context, self.trials, self.hypothesis)):

@@ -8,10 +8,10 @@ import numpy as np
 
 from tdref.oracle.case import Case
 from tdref.oracle.check.context import CheckContext
-from tdref.oracle.check.schedule import MEDIUM
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose import search, tolerance
 from tdref.oracle.diagnose.hypotheses import Hypothesis
+from tdref.oracle.families.drawing.outlines import MEDIUM_STEPS
 
 _SEEDS = 4
 _WITNESSES = 3  # Cases of several episodes that a fault must explain, if it does not explain all.
@@ -22,7 +22,7 @@ _UNCHANGED = (lambda plan: plan,)
 def most_telling_first(trials: Iterable[Trial]) -> list[Trial]:
     """The answered trials, in the order that refutes a hypothesis soonest."""
     answered = [trial for trial in trials if trial.problem is None]
-    return sorted(answered, key=lambda trial: trial.case.shape[0] != MEDIUM)
+    return sorted(answered, key=lambda trial: trial.case.shape[0] != MEDIUM_STEPS)
 
 
 def _hypotheses(context: CheckContext, names: Iterable[str]) -> Iterator[Hypothesis]:
@@ -33,7 +33,7 @@ def _hypotheses(context: CheckContext, names: Iterable[str]) -> Iterator[Hypothe
 
 def _match(context: CheckContext, trials: list[Trial], unscaled: Hypothesis) -> Hypothesis | None:
     """The hypothesis at a scale that explains every trial. Reorders `trials` to fail faster."""
-    probe = next((trial for trial in trials if trial.case.shape[0] == MEDIUM), trials[0])
+    probe = next((trial for trial in trials if trial.case.shape[0] == MEDIUM_STEPS), trials[0])
     for hypothesis in context.scaled(unscaled, probe):
         k = next((k for k, t in enumerate(trials) if context.discrepancy(t, hypothesis)), None)
         if k is None:
@@ -144,12 +144,12 @@ def _ordinary_trials(context: CheckContext) -> list[Trial]:
     """Fresh trials, each with other ends, where no rate or repeated number can hide a term."""
     by_ends: dict[object, Case] = {}
     for seed in range(context.scope.seed, context.scope.seed + _SEEDS):
-        scope = replace(context.scope, seed=seed, max_steps=MEDIUM)
+        scope = replace(context.scope, seed=seed, max_steps=MEDIUM_STEPS)
         for case in replace(context, scope=scope).cases():
             rates = {"gamma", "lam", "alpha"} & {*case.scalars, *case.rows}
             terms = case.raw(case.terms()[0])
             if (
-                case.shape[0] == MEDIUM >= case.shape[1]
+                case.shape[0] == MEDIUM_STEPS >= case.shape[1]
                 and np.unique(terms).size > 0.9 * terms.size
                 and all(0.01 < np.mean(case.raw(name)) < 1 for name in rates)
             ):

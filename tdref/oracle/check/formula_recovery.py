@@ -15,10 +15,10 @@ import numpy as np
 
 from tdref.oracle.case import Case
 from tdref.oracle.check.context import NORMALIZED, CheckContext
-from tdref.oracle.check.schedule import MEDIUM
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.tolerance import Discrepancy, magnitude
+from tdref.oracle.families.drawing.outlines import MEDIUM_STEPS
 from tdref.oracle.form import is_half_precision
 from tdref.oracle.formula import GREEK, Formula, Formulas, Polynomial, Unknown
 
@@ -34,7 +34,7 @@ def recover(
     context: CheckContext, case: Case, where: Discrepancy, hypothesis: Hypothesis
 ) -> Formulas | None:
     """Both formulas for the entry at `where`, if the case is small and the reference has one."""
-    too_large = max(case.shape[0], *case.sizes().values(), 0) > MEDIUM or case.shape[1] > 1
+    too_large = max(case.shape[0], *case.sizes().values(), 0) > MEDIUM_STEPS or case.shape[1] > 1
     if too_large or is_half_precision(context.epsilon) or where.output == NORMALIZED:
         return None
 

@@ -7,7 +7,6 @@ import numpy as np
 from tdref.oracle.case import Case
 from tdref.oracle.check.context import CheckContext, richest
 from tdref.oracle.check.findings import Check, Unsampled
-from tdref.oracle.check.limits import limits
 from tdref.oracle.check.missing_rows import missing
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose import tolerance
@@ -49,7 +48,7 @@ def add_remarks(
     if is_half_precision(EPSILON[scope.form.dtype]):
         report.doubts += _coarse_rounding(context, trials, hypothesis)
 
-    report.not_covered += limits(reference, scope, [trial.case for trial in trials])
+    report.not_covered += context.generator.not_covered([trial.case for trial in trials])
     if None in context.returns:
         report.not_covered.append("the output that `returns` leaves out")
     if context.floor and not report.doubts:

@@ -7,10 +7,10 @@ import numpy as np
 
 from tdref.oracle.case import Case
 from tdref.oracle.check.context import NORMALIZED, CheckContext, richest
-from tdref.oracle.check.schedule import MEDIUM, Draft
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose import tolerance
 from tdref.oracle.diagnose.hypotheses import Hypothesis
+from tdref.oracle.families.drawing.outlines import EXACT_RATES, MEDIUM_STEPS
 from tdref.oracle.form import EPSILON, is_half_precision
 from tdref.oracle.formula import GREEK
 
@@ -32,7 +32,9 @@ def only_rounds(
         varied = [t for t in trials if any(np.ptp(t.case.rows[x]) for x in t.case.terms())]
         return dtype == "float32" and not context.fits(varied, hypothesis)
     for trial in trials:  # The bound is a worst case. Real errors on short cases are far below it.
-        found = context.discrepancy(trial, hypothesis) if trial.case.shape[0] <= MEDIUM else None
+        found = (
+            context.discrepancy(trial, hypothesis) if trial.case.shape[0] <= MEDIUM_STEPS else None
+        )
         if found and found.output != NORMALIZED:
             small = tolerance.allowance(
                 EPSILON[dtype], 1, trial.magnitude, np.array(found.expected)
@@ -49,7 +51,7 @@ def only_rounds(
     if is_right_on(ordinary) or not all(map(is_right_on, exact)):
         return False
     # What is rounded is either γ, λ and α, or the numbers that they weigh.
-    exact_weights = {name: Draft._field_defaults[name] for name in _free(ordinary, context)}
+    exact_weights = {name: EXACT_RATES[name] for name in _free(ordinary, context)}
     return is_right_on(ordinary.with_scalars(**exact_weights)) or _is_noisy(context, ordinary)
 
 

@@ -1,185 +1,223 @@
-"""Makes a failing case as small and plain as it can be while it still fails."""
+"""Makes a failing test case as small and simple as possible, so that a report can show it.
+
+The search is greedy. It tries one edit at a time: drop columns, steps or actions, or make numbers
+simpler. It keeps an edit if the case becomes simpler by `_complexity` and still fails, and then
+tries the same edit again. It stops when no edit helps, or when its budget is used up.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from operator import methodcaller
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdref.arguments import ARGUMENTS, PROBABILITY
 from tdref.oracle.case import Case
-from tdref.oracle.check import paths
-from tdref.oracle.check.context import CheckContext
-from tdref.oracle.check.drawing import varies
+from tdref.oracle.families.drawing.generator import CaseGenerator
 
-# Budgets in calls and rows, not seconds, so that every run finds the same case.
-_MOST_CALLS, _MOST_ROWS, _MOST_REPEATS = 600, 250_000, 60
-_FEWEST = {"state": 4, "action": 3}  # With fewer, a formula's terms fall together.
-Edit = Callable[[Case], Case | None]
+Edit = Callable[[Case], Case | None]  # It returns None if it does not apply to the case.
+_TIME, _BATCH = 0, 1  # The axes of a case.
+
+# The budget counts calls and steps, not seconds, so that every run finds the same case.
+_MOST_CALLS = 600
+_MOST_STEPS = 250_000  # Summed over all calls.
+_FEWEST_CALLS = 60  # Even a very long case gets this many.
+
+# With fewer states or actions, different terms of a formula would read the same entry.
+_SMALLEST_AXIS_SIZES = {"state": 4, "action": 3}
+_SINGLE_REMOVALS = 8  # Inner steps and columns are dropped one by one only among the first few.
 
 
 def shrink(
-    context: CheckContext, case: Case, fails: Callable[[Case], bool], *, numbers: bool = True
+    case: Case,
+    fails: Callable[[Case], bool],
+    generator: CaseGenerator,
+    constrain: Callable[[Case], Case | None],
+    *,
+    numbers: bool = True,
 ) -> Case:
-    """Apply every simplifying edit under which the case still fails, until none does."""
-    calls, rows = _MOST_CALLS, max(_MOST_ROWS, _MOST_REPEATS * case.shape[0])
-    passes = [_fewer_columns, _fewer_rows, _narrower]
+    """The simplest case that was found to fail.
+
+    Args:
+        case: A case that fails.
+        fails: Runs the function under test on a case.
+        generator: What drew the case. It knows which inputs must not change.
+        constrain: Makes an edited case valid again, or returns None if it cannot.
+        numbers: Whether to simplify the numbers too, and not only the shape.
+    """
+    calls_left, steps_left = _MOST_CALLS, max(_MOST_STEPS, _FEWEST_CALLS * case.shape[_TIME])
+    kinds_of_edit = [_fewer_columns, _fewer_steps, _smaller_axes]
     if numbers:
-        passes += [_plainer_scalars, _plainer_path, _plainer_arrays]
-    improved = True
+        kinds_of_edit += [_simpler_scalars, _edits_of_the_family, _simpler_arrays]
+    complexity, improved = _complexity(case, generator), True
     while improved:
         improved = False
-        for edits in passes:
-            for edit in edits(case, context):
+        for edits in kinds_of_edit:
+            for edit in edits(case, generator):
                 while (edited := edit(case)) is not None:
-                    candidate = context.settle(edited)
-                    if candidate is None or not _size(candidate) < _size(case):
+                    candidate = constrain(edited)
+                    if candidate is None:
                         break
-                    calls, rows = calls - 1, rows - candidate.shape[0]
-                    if min(calls, rows) < 0:
+                    candidate_complexity = _complexity(candidate, generator)
+                    if not candidate_complexity < complexity:
+                        break
+                    calls_left -= 1
+                    steps_left -= candidate.shape[_TIME]
+                    if calls_left < 0 or steps_left < 0:
                         return case
                     if not fails(candidate):
                         break
-                    case, improved = candidate, True
+                    case, complexity, improved = candidate, candidate_complexity, True
     return case
 
 
-def _size(case: Case) -> tuple[Any, ...]:
-    """Smaller is simpler. Every accepted edit lowers this, so shrinking ends."""
+class Complexity(NamedTuple):
+    """Compared field by field. Every edit that is kept lowers it, so shrinking ends."""
+
+    columns: int
+    steps: int
+    axis_sizes: int
+    scalar_ranks: int  # Each scalar's place in its list of simplest values.
+    of_the_family: int
+    entries_not_0_or_1: int
+    entries_of_many_digits: int
+    entries_not_0: int
+    orders_of_magnitude_from_1: float
+
+
+def _complexity(case: Case, generator: CaseGenerator) -> Complexity:
     ranks = [
         (*ARGUMENTS[name].simplest, value).index(value) for name, value in case.scalars.items()
     ]
-    straight = paths.straight(case) if "states" in case.rows else {}
-    detours = sum(np.count_nonzero(case.rows[name] != path) for name, path in straight.items())
-    entries = np.concatenate([_oddities(*item).ravel() for item in _shrinkable(case).items()])
-    long_digits = np.count_nonzero(entries != _one_digit(entries))
-    others = np.count_nonzero((entries != 0) & (entries != 1))
-    distance = np.abs(np.log10(np.abs(entries[entries != 0]))).sum()
-    nonzero = np.count_nonzero(entries)
-    sizes = (*case.shape[::-1], sum(case.sizes().values()))
-    return (*sizes, sum(ranks), detours, others, long_digits, nonzero, distance)
+    entries = np.concatenate(
+        [_zero_if_simplest(name, array).ravel() for name, array in _editable_arrays(case).items()]
+    )
+    return Complexity(
+        columns=case.shape[_BATCH],
+        steps=case.shape[_TIME],
+        axis_sizes=sum(case.sizes().values()),
+        scalar_ranks=sum(ranks),
+        of_the_family=generator.complexity(case),
+        entries_not_0_or_1=int(np.count_nonzero((entries != 0) & (entries != 1))),
+        entries_of_many_digits=int(np.count_nonzero(entries != _rounded(entries))),
+        entries_not_0=int(np.count_nonzero(entries)),
+        orders_of_magnitude_from_1=np.abs(np.log10(np.abs(entries[entries != 0]))).sum(),
+    )
 
 
-def _shrinkable(case: Case) -> dict[str, np.ndarray]:
-    return {name: x for name, x in (case.rows | case.tables).items() if ARGUMENTS[name].simplest}
+def _editable_arrays(case: Case) -> dict[str, NDArray]:
+    arrays = case.rows | case.tables
+    return {name: array for name, array in arrays.items() if ARGUMENTS[name].simplest}
 
 
-def _oddities(name: str, array: np.ndarray) -> np.ndarray:
-    """The entries, with 0 for each that is as simple as can be."""
-    odd = array != ARGUMENTS[name].simplest[0]
-    return odd if array.dtype == bool else array * odd
+def _zero_if_simplest(name: str, array: NDArray) -> NDArray:
+    """The simplest entry is not always 0. For a mask or an importance ratio, it is 1."""
+    differs = array != ARGUMENTS[name].simplest[0]
+    return differs if array.dtype == bool else np.where(differs, array, 0)
 
 
-def _one_digit(numbers: np.ndarray) -> np.ndarray:
-    """Whole numbers below 10, and otherwise a power of two: exact in every dtype."""
+def _rounded(numbers: NDArray) -> NDArray:
+    """The nearest whole number below 10, or else a power of two. Every dtype holds those."""
     size = np.abs(numbers)
-    powers = np.copysign(2.0 ** np.round(np.log2(np.where(size > 0, size, 1))), numbers)
-    return np.where((size == 0) | ((size >= 0.5) & (size < 10)), np.rint(numbers), powers)
+    exponents = np.round(np.log2(np.where(size > 0, size, 1)))
+    is_one_digit = (size == 0) | ((size >= 0.5) & (size < 10))
+    return np.where(is_one_digit, np.rint(numbers), np.copysign(2.0**exponents, numbers))
 
 
-def _halvings(length: int) -> Iterator[int]:
-    return (2**power for power in range(length.bit_length() - 1, -1, -1))
+def _falling_powers_of_two(limit: int) -> Iterator[int]:
+    return (2**power for power in reversed(range(limit.bit_length())))
 
 
-def _without(axis: int, start: int, count: int) -> Edit:
-    """Drop `count` rows or columns from `start` on. A negative `start` counts from the end."""
-
-    def edit(case: Case) -> Case | None:
-        length = case.shape[axis]
-        if count >= length or start + count > length:
-            return None
-        dropped = np.arange(start, start + count)
-        return replace(case, rows={k: np.delete(v, dropped, axis) for k, v in case.rows.items()})
-
-    return edit
+def _fewer_columns(case: Case, generator: CaseGenerator) -> Iterator[Edit]:
+    return _removals(_BATCH, case.shape[_BATCH])
 
 
-def _cuts(axis: int, length: int) -> Iterator[Edit]:
-    for count in _halvings(length):
-        yield _without(axis, -count, count)
-        yield _without(axis, 0, count)
-    for start in range(1, min(length - 1, 8)):
-        yield _without(axis, start, 1)
+def _fewer_steps(case: Case, generator: CaseGenerator) -> Iterator[Edit]:
+    return _removals(_TIME, case.shape[_TIME])
 
 
-def _fewer_columns(case: Case, context: CheckContext) -> Iterator[Edit]:
-    return _cuts(1, case.shape[1])
+def _removals(axis: int, length: int) -> Iterator[Edit]:
+    for count in _falling_powers_of_two(length):
+        yield partial(_remove, axis=axis, start=-count, count=count)
+        yield partial(_remove, axis=axis, start=0, count=count)
+    for start in range(1, min(length - 1, _SINGLE_REMOVALS)):
+        yield partial(_remove, axis=axis, start=start, count=1)
 
 
-def _fewer_rows(case: Case, context: CheckContext) -> Iterator[Edit]:
-    return _cuts(0, case.shape[0])
+def _remove(case: Case, axis: int, start: int, count: int) -> Case | None:
+    """Drop `count` steps or columns from `start` on. A negative `start` counts from the end."""
+    length = case.shape[axis]
+    if count >= length or start + count > length:
+        return None
+    dropped = np.arange(start, start + count)
+    rows = {name: np.delete(array, dropped, axis) for name, array in case.rows.items()}
+    return replace(case, rows=rows)
 
 
-def _narrower(case: Case, context: CheckContext) -> Iterator[Edit]:
+def _smaller_axes(case: Case, generator: CaseGenerator) -> Iterator[Edit]:
     for axis, size in case.sizes().items():
-        for count, from_start in product(_halvings(size), (False, True)):
-            if axis not in context.scope.pinned_sizes:
-                yield partial(_without_entries, axis, count, from_start)
+        if axis not in generator.scope.pinned_sizes:
+            for count in _falling_powers_of_two(size):
+                yield partial(_shorten_axis, axis=axis, count=count, from_start=False)
+                yield partial(_shorten_axis, axis=axis, count=count, from_start=True)
 
 
-def _without_entries(axis: str, count: int, from_start: bool, case: Case) -> Case | None:
+def _shorten_axis(case: Case, axis: str, count: int, from_start: bool) -> Case | None:
     """Drop the first or last `count` actions, states or the like."""
     size = case.sizes()[axis] - count
-    if size < _FEWEST.get(axis, 2):
+    if size < _SMALLEST_AXIS_SIZES.get(axis, 2):
         return None
+    first_kept = count if from_start else 0
     arrays = {}
     for name, array in (case.rows | case.tables).items():
         if axis in case.axes(name):
-            array = array.take(np.arange(size) + count * from_start, case.axes(name)[axis])
+            array = array.take(first_kept + np.arange(size), case.axes(name)[axis])
             if ARGUMENTS[name].kind is PROBABILITY:
-                array[..., 0] += 1 - array.sum(-1)
-        elif ARGUMENTS[name].into == axis:
-            array = (array - count * from_start).clip(0, size - 1)
+                array[..., 0] += 1 - array.sum(-1)  # Keep their sum at 1.
+        elif ARGUMENTS[name].into == axis:  # It holds indices along this axis.
+            array = (array - first_kept).clip(0, size - 1)
         arrays[name] = array
     return case.with_arrays(**arrays)
 
 
-def _plainer_scalars(case: Case, context: CheckContext) -> Iterator[Edit]:
+def _simpler_scalars(case: Case, generator: CaseGenerator) -> Iterator[Edit]:
     for name in case.scalars:
-        if varies(context.reference, context.scope, name):
+        if generator.varies(name):
             for value in ARGUMENTS[name].simplest:
                 yield methodcaller("with_scalars", **{name: value})
 
 
-def _plainer_path(case: Case, context: CheckContext) -> Iterator[Edit]:
-    def straightened(case: Case) -> Case:
-        # With every value distinct, any path shows a fault that needs no second visit.
-        ((name, table),) = case.tables.items()
-        distinct = np.arange(table.size, dtype=float).reshape(table.shape)
-        return case.with_arrays(**paths.straight(case), **{name: distinct})
-
-    if "states" in case.rows:
-        yield straightened
+def _edits_of_the_family(case: Case, generator: CaseGenerator) -> Iterator[Edit]:
+    yield generator.simplified
 
 
-def _plainer_arrays(case: Case, context: CheckContext) -> Iterator[Edit]:
-    """Whole arrays first, then ever smaller blocks of them."""
-    arrays = {k: x for k, x in _shrinkable(case).items() if k not in context.scope.fixed}
+def _simpler_arrays(case: Case, generator: CaseGenerator) -> Iterator[Edit]:
+    """Whole arrays first, then ever smaller blocks of them. Last, scale all rewards and values."""
     for parts in (1, 2, 4, 8, 16):
-        for name, array in arrays.items():
-            if parts < 2 * array.size:
-                for block in np.array_split(np.arange(array.size), min(parts, array.size)):
-                    for plain in _plain_values(name, array, last=parts == 1 or len(block) == 1):
-                        yield _setting(name, block, plain)
+        for name, array in _editable_arrays(case).items():
+            was_split_fully = parts >= 2 * array.size
+            if name in generator.scope.fixed or was_split_fully:
+                continue
+            simplest = partial(np.full_like, fill_value=ARGUMENTS[name].simplest[0])
+            for block in np.array_split(np.arange(array.size), min(parts, array.size)):
+                yield partial(_change_entries, name=name, block=block, change=simplest)
+                if array.dtype.kind == "f" and (parts == 1 or len(block) == 1):
+                    yield partial(_change_entries, name=name, block=block, change=np.ones_like)
+                    yield partial(_change_entries, name=name, block=block, change=_rounded)
     for factor in (2.0**-8, 2.0**8, 0.5, 2.0):
         yield methodcaller("with_terms", partial(np.multiply, factor))
 
 
-def _plain_values(name: str, array: np.ndarray, last: bool) -> list[Callable[[np.ndarray], Any]]:
-    simplest = partial(np.full_like, fill_value=ARGUMENTS[name].simplest[0])
-    if not last or array.dtype.kind != "f":
-        return [simplest]
-    return [simplest, np.ones_like, _one_digit]
-
-
-def _setting(name: str, block: np.ndarray, plain: Callable[[np.ndarray], Any]) -> Edit:
-    def edit(case: Case) -> Case | None:
-        array = case.raw(name).copy()
-        old = array.flat[block]
-        array.flat[block] = plain(old)
-        return None if np.array_equal(array.flat[block], old) else case.with_arrays(**{name: array})
-
-    return edit
+def _change_entries(
+    case: Case, name: str, block: NDArray, change: Callable[[NDArray], NDArray]
+) -> Case | None:
+    """Change the entries of one array that have the flat indices in `block`."""
+    array = case.raw(name).copy()
+    before = array.flat[block]
+    array.flat[block] = change(before)
+    if np.array_equal(array.flat[block], before):
+        return None
+    return case.with_arrays(**{name: array})

@@ -12,7 +12,6 @@ import numpy as np
 from tdref.arguments import ARGUMENTS, CHOICE, GRID, TERM
 from tdref.arrays import checked, to_numpy
 from tdref.oracle.case import Case
-from tdref.oracle.check.drawing import offers
 from tdref.oracle.families.base import Reference
 from tdref.oracle.form import one_of
 from tdref.oracle.jax_network import differentiated, is_jax
@@ -91,7 +90,7 @@ def bind(
     by_name_alone: bool = False,
 ) -> Subject:
     """Match the parameters of `function` to the views on offer, or say why that cannot be done."""
-    parameters, offered, names = parameters_of(function, name), offers(reference), names or {}
+    parameters, offered, names = parameters_of(function, name), reference.offered_names, names or {}
     bound = function.keywords if isinstance(function, functools.partial) else {}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     unfilled = {

@@ -10,10 +10,10 @@ from tdref.oracle.case import Case
 from tdref.oracle.check.call_search import Search
 from tdref.oracle.check.context import NORMALIZED, CheckContext
 from tdref.oracle.check.output_names import Fit
-from tdref.oracle.check.schedule import Scope
 from tdref.oracle.check.subject import Subject, bind, checked_fixed, parameters_of
 from tdref.oracle.check.trial import ready
 from tdref.oracle.families.base import Outputs, Reference
+from tdref.oracle.families.drawing.scope import Scope
 from tdref.oracle.form import EPSILON
 from tdref.oracle.plan import Plan
 from tdref.oracle.references import REFERENCES

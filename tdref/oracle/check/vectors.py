@@ -1,4 +1,8 @@
-"""The oracle's short cases with exact expected values, as data for any language."""
+"""Test vectors: the short cases of `tdref.check` as JSON, for testing code in any language.
+
+Each vector has the inputs, the expected outputs as floats and as exact fractions, and the largest
+error that rounding can explain in float32 and in float64.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from tdref.oracle.case import Case
-from tdref.oracle.check import drawing
-from tdref.oracle.check.schedule import MEDIUM, Scope
 from tdref.oracle.check.subject import checked_fixed
 from tdref.oracle.diagnose import tolerance
 from tdref.oracle.families.base import Reference
+from tdref.oracle.families.drawing.outlines import MEDIUM_STEPS
+from tdref.oracle.families.drawing.scope import Scope
 from tdref.oracle.form import EPSILON
 from tdref.oracle.references import describe
 
@@ -20,13 +24,13 @@ VERSION = 1
 
 
 def vectors(
-    against: Any, *, fixed: Mapping[str, Any] | None = None, seed: int = 0
+    against: object, *, fixed: Mapping[str, object] | None = None, seed: int = 0
 ) -> dict[str, Any]:
     """Test vectors for a reference function, ready for `json.dump`."""
     reference = describe(against)
     asked = frozenset(reference.parameters).difference(reference.on_request)
     scope = Scope(asked, checked_fixed(fixed, reference), seed=seed)
-    cases = [case for case in drawing.cases(reference, scope) if case.shape[0] <= MEDIUM]
+    cases = [case for case in reference.generator(scope).cases() if case.shape[0] <= MEDIUM_STEPS]
     return {
         "format": "tdref-vectors",
         "version": VERSION,
@@ -41,12 +45,13 @@ def _vector(reference: Reference, case: Case) -> dict[str, Any]:
     growth = max(1, reference.error_growth(case, varied=False))
     size = reference.rounded_size(case, tolerance.magnitude(case))
     return {
-        "inputs": {name: _plain(value) for name, value in reference.inputs(case).items()},
+        "inputs": {name: _as_json(value) for name, value in reference.inputs(case).items()},
         "expected": {name: output.tolist() for name, output in expected.items()},
         "exact": {name: np.asarray(output).astype(str).tolist() for name, output in exact.items()},
         "tolerance": {
             dtype: max(
-                tolerance.allowance(EPSILON[dtype], growth, size, x) for x in expected.values()
+                tolerance.allowance(EPSILON[dtype], growth, size, output)
+                for output in expected.values()
             )
             for dtype in ("float32", "float64")
         },
@@ -56,12 +61,15 @@ def _vector(reference: Reference, case: Case) -> dict[str, Any]:
 def _in_fractions(case: Case) -> Case:
     floats = [name for name, array in (case.rows | case.tables).items() if array.dtype.kind == "f"]
     to_fractions = np.vectorize(Fraction, otypes=[object])
-    scalars = {k: Fraction(v) if isinstance(v, float) else v for k, v in case.scalars.items()}
+    scalars = {
+        name: Fraction(value) if isinstance(value, float) else value
+        for name, value in case.scalars.items()
+    }
     exact = case.with_arrays(**{name: to_fractions(case.raw(name)) for name in floats})
     return replace(exact, scalars=scalars)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
+def _as_json(value: object) -> object:
+    if isinstance(value, list):  # The transitions of a tabular method.
         return [transition._asdict() for transition in value]
     return value.tolist() if isinstance(value, np.ndarray) else value

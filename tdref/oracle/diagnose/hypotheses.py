@@ -12,7 +12,7 @@ from itertools import product
 from typing import Literal, NamedTuple
 
 from tdref.oracle.case import Case
-from tdref.oracle.plan import Change, Plan, Step
+from tdref.oracle.plan import Change, Plan, Stage
 
 
 class Scale(NamedTuple):
@@ -60,9 +60,9 @@ def forms(change: Callable[..., Plan], /, **options: Iterable[object]) -> tuple[
     return tuple(partial(change, **chosen) for chosen in combinations)
 
 
-def replacing(step: Step, *others: Step) -> tuple[Change, ...]:
-    """One form for each of `others`, which is run in place of `step`."""
-    return forms(Plan.with_step, step=[step], other=others)
+def replacing(stage: Stage, *others: Stage) -> tuple[Change, ...]:
+    """One form for each of `others`, which is run in place of `stage`."""
+    return forms(Plan.with_stage, stage=[stage], other=others)
 
 
 class Parameters(NamedTuple):

@@ -1,44 +1,64 @@
-"""The moving average."""
+"""How to test an exponential moving average against `tdref.ewma`, and its one named fault.
+
+The fault is modelled by replacing the function `_averages` in a plan (see `tdref.oracle.plan`).
+"""
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tdref
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
 from tdref.oracle.families.base import Outputs, Reference, horizon
+from tdref.oracle.families.drawing.generator import CaseGenerator
 from tdref.oracle.plan import Plan
 
 
-def _averages(plan: Plan) -> np.ndarray:
+class AverageCases(CaseGenerator):
+    def constrain(self, case: Case) -> Case | None:
+        if case.scalars["debias"] and case.scalars["lam"] == 1:  # The correction would be 0/0.
+            return None if "lam" in self.scope.fixed else case.with_scalars(lam=0.99)
+        return case
+
+
+def _averages(plan: Plan) -> NDArray:
     samples, debias = plan.case.rows["samples"], plan.case.scalars["debias"]
     return tdref.ewma(samples, lam=plan.lam, debias=debias, time_axis=0)
 
 
 class Averages(Reference):
+    generator_class = AverageCases
+
+    @property
+    def per_step_names(self) -> list[str]:
+        return []
+
     def evaluate(self, plan: Plan) -> Outputs:
         return {"averages": plan.run(_averages)}
 
     def error_growth(self, case: Case, varied: bool) -> float:
         lam = np.max(case.raw("lam"))
-        plain = horizon(lam, case.shape[0])
-        return 1 / (1 - lam) if case.scalars["debias"] and lam < 1 else plain
+        if case.scalars["debias"] and lam < 1:
+            return 1 / (1 - lam)  # The first average is divided by 1 − λ.
+        return horizon(lam, case.shape[0])
 
 
-def _miscount(plan: Plan, first: int) -> Plan:
-    """The correction takes the first average to be of `first` samples."""
+def _miscount(plan: Plan, first_count: int) -> Plan:
+    """The bias correction counts the samples from `first_count`, where it should count from 1."""
 
-    def miscounted(plan: Plan) -> np.ndarray:
+    def miscounted(plan: Plan) -> NDArray:
         biased = tdref.ewma(plan.case.rows["samples"], lam=plan.lam, time_axis=0)
-        return biased / (1 - plan.lam ** (first + np.indices(biased.shape)[0]))
+        counts = first_count + np.arange(len(biased))[:, None]
+        return biased / (1 - plan.lam**counts)
 
-    return plan.with_step(_averages, miscounted) if plan.case.scalars["debias"] else plan
+    return plan.with_stage(_averages, miscounted) if plan.case.scalars["debias"] else plan
 
 
 _MISCOUNTED = Fault(
     "ewma-debias-off-by-one",
-    "the correction counts one sample too many or too few",
+    "the bias correction counts one sample too many or too few",
     "divide the average of k samples by `1 - lam**k`",
-    forms(_miscount, first=(2, 0)),
+    forms(_miscount, first_count=(2, 0)),
 )
 
 REFERENCES = (Averages("ewma", ("averages",), by_name(_MISCOUNTED)),)

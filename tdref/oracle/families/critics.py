@@ -1,25 +1,46 @@
-"""Targets that bootstrap from the smallest of several critics: TD3 and SAC."""
+"""The targets of TD3 and SAC: their test cases, their named faults, and the numbers of each fault.
 
+A `Plan` describes possibly wrong code, and a fault's *forms* are functions that change a plan (see
+`tdref.oracle.plan`). Most forms here edit an input so that the right target gives what the wrong
+code gives. For example, the minimum over a single critic that holds the mean is that mean.
+"""
+
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
 from tdref.oracle.families import sums
+from tdref.oracle.families.drawing.episodes import EpisodeCases
+from tdref.oracle.families.drawing.scope import Scope
 from tdref.oracle.families.targets import Targets, edited
 from tdref.oracle.families.windows import OF_WINDOWS, window
 from tdref.oracle.plan import Plan
 
-_LEAST = "bootstrap from the minimum over all the target critics"
-_SOFT = "bootstrap from `min(critics) - temperature * log_prob`, and discount and mask all of it"
+_USE_THE_MINIMUM = "bootstrap from the minimum over all the target critics"
+_USE_THE_SOFT_VALUE = (
+    "bootstrap from `min(critics) - temperature * log_prob`, and multiply that whole value by "
+    "`gamma * (1 - terminated)`"
+)
+
+
+class CriticCases(EpisodeCases):
+    def implied_sizes(self) -> dict[str, int]:
+        """A function that takes each critic as its own parameter gets just that many."""
+        if "next_q2" in self.scope.asked:
+            return {"critic": 2}
+        return {"critic": 1} if "next_q1" in self.scope.asked else {}
+
+    def narrower_scopes(self) -> Iterator[tuple[str, Scope]]:
+        if not self.implied_sizes():
+            yield from self.with_usual_sizes({"critic": 2})
 
 
 class Critics(Targets):
-    def sizes(self, asked: frozenset[str]) -> dict[str, int]:
-        if asked.isdisjoint(("next_q1", "next_q2")):
-            return {}
-        return {"critic": 2 if "next_q2" in asked else 1}
+    generator_class = CriticCases
 
     def error_growth(self, case: Case, varied: bool) -> float:
         return super().error_growth(case, varied) * max(1, case.scalars.get("temperature", 0))
@@ -28,72 +49,79 @@ class Critics(Targets):
 _OF_CRITICS = (
     Fault(
         "twin-critics-max",
-        "the target takes the largest critic, which adds to overestimation",
-        _LEAST,
+        "the target takes the largest of the critics' values, which increases overestimation",
+        _USE_THE_MINIMUM,
         forms(edited, name=["critics"], edit=[partial(np.max, axis=-1, keepdims=True)]),
         early=True,
     ),
     Fault(
         "twin-critics-mean",
-        "the target takes the mean of the critics",
-        _LEAST,
+        "the target takes the mean of the critics' values",
+        _USE_THE_MINIMUM,
         forms(edited, name=["critics"], edit=[partial(np.mean, axis=-1, keepdims=True)]),
         early=True,
     ),
     Fault(
         "one-critic-only",
-        "the target reads one critic and ignores the rest",
-        _LEAST,
+        "the target uses one critic and ignores the others",
+        _USE_THE_MINIMUM,
         forms(edited, name=["critics"], edit=(lambda q: q[..., :1], lambda q: q[..., -1:])),
         early=True,
     ),
 )
-_OF_ENTROPY = (
+_OF_THE_ENTROPY_TERM = (
     Fault(
         "entropy-missing",
-        "the target has no entropy term, which makes it TD3's",
-        _SOFT,
+        "the target has no entropy term, which makes it TD3's target",
+        _USE_THE_SOFT_VALUE,
         forms(edited, name=["log_probs"], edit=[np.zeros_like]),
         early=True,
     ),
     Fault(
         "entropy-wrong-sign",
-        "the log-probability is added, so the target punishes entropy",
-        _SOFT,
+        "the log-probability is added instead of subtracted, so the target penalises entropy",
+        _USE_THE_SOFT_VALUE,
         forms(edited, name=["log_probs"], edit=[np.negative]),
         early=True,
     ),
 )
 
 
-def _misplace_entropy(plan: Plan, masked: bool, discounted: bool) -> Plan:
-    before = plan.step(window)
+def _misplace_entropy(plan: Plan, is_masked: bool, is_discounted: bool) -> Plan:
+    """The entropy term is added apart from the next value, without its mask or its discount."""
+    original_window = plan.stage(window)
 
-    def misplaced(plan: Plan) -> np.ndarray:
-        bonus = -plan.case.scalars["temperature"] * plan.case.rows["next_log_probs"]
-        right = sums.from_next_values(plan)._replace(rewards=0 * bonus, next_values=bonus)
-        wrong = right._replace(terminal=plan.terminal & masked, gamma=plan.gamma**discounted)
-        return before(plan) - before(right) + before(wrong)
+    def with_misplaced_entropy(plan: Plan) -> NDArray:
+        entropy = -plan.case.scalars["temperature"] * plan.case.rows["next_log_probs"]
+        # The return of each of these two plans is the entropy term alone.
+        right = sums.from_next_values(plan)._replace(
+            rewards=np.zeros_like(entropy), next_values=entropy
+        )
+        wrong = right._replace(
+            terminal=plan.terminal if is_masked else np.zeros_like(plan.terminal),
+            gamma=plan.gamma if is_discounted else 1.0,
+        )
+        return original_window(plan) - original_window(right) + original_window(wrong)
 
-    return plan.with_step(window, misplaced)
+    return plan.with_stage(window, with_misplaced_entropy)
 
 
-_OF_ITS_PLACE = (
+_OF_ITS_WEIGHT = (
     Fault(
         "entropy-outside-mask",
-        "the entropy term is added after a step that ended the task too",
-        _SOFT,
-        forms(_misplace_entropy, masked=[False], discounted=(False, True)),
+        "the entropy term is added even after a step that ended the task",
+        _USE_THE_SOFT_VALUE,
+        forms(_misplace_entropy, is_masked=[False], is_discounted=(False, True)),
     ),
     Fault(
         "entropy-not-discounted",
         "the next state's entropy term is not discounted by γ",
-        _SOFT,
-        forms(_misplace_entropy, masked=[True], discounted=[False]),
+        _USE_THE_SOFT_VALUE,
+        forms(_misplace_entropy, is_masked=[True], is_discounted=[False]),
     ),
 )
 _OF_TD3 = by_name(*_OF_CRITICS, *sums.AT_ENDS, *OF_WINDOWS)
-_OF_SAC = by_name(*_OF_ENTROPY, *_OF_TD3.values(), *_OF_ITS_PLACE)
+_OF_SAC = by_name(*_OF_THE_ENTROPY_TERM, *_OF_TD3.values(), *_OF_ITS_WEIGHT)
 
 REFERENCES = (
     Critics("td3_targets", ("returns",), _OF_TD3, label="targets"),

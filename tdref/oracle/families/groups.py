@@ -1,282 +1,234 @@
-"""References that measure numbers against their group: GRPO, RLOO and whitening.
+"""GRPO, RLOO and whitening: their named faults, and the numbers that each one gives.
 
-The deviation may use either ddof and any usual ε, so a result is held to a range.
+`standardizing.py` computes these references from small functions, such as `members` (each score's
+group id) and `divisor`. A `Plan` describes possibly wrong code by replacing some of them. A fault's
+*forms* are the ways in which people write it, and `replacing(f, g)` is the form that runs g for f.
 """
 
-from collections.abc import Collection, Iterator
-from functools import cached_property
-from inspect import Parameter
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-import tdref
 from tdref.oracle.case import Case
-from tdref.oracle.diagnose.hypotheses import Fault, Hypothesis, by_name, forms, replacing
-from tdref.oracle.families.base import Outputs, Reference
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
+from tdref.oracle.families.base import Outputs
+from tdref.oracle.families.drawing.groups import EPS_NOT_COVERED, GroupCases
+from tdref.oracle.families.drawing.masks import MaskedCases
+from tdref.oracle.families.standardizing import (
+    Standardizing,
+    allows_noise_on_equal_scores,
+    baseline_count,
+    divisor,
+    entries,
+    group_statistics,
+    ignores_groups,
+    mean_members,
+    members,
+    result_when_alone,
+    spread_entries,
+    spread_members,
+    whole_batch,
+)
+from tdref.oracle.families.tokens import MaskedReference
 from tdref.oracle.form import LAYOUTS
-from tdref.oracle.plan import Plan
-
-_LARGEST_EPS = 1e-4
-# What float32 makes of equal scores below ½ when ε is 1e-6. At 1e-9 it makes up to 1.
-_FLAT_NOISE = 0.15
+from tdref.oracle.plan import Plan, Stage
 
 
-def entries(plan: Plan) -> np.ndarray:
-    rows = plan.case.rows
-    return rows["scores"] if "scores" in rows else rows["values"]
-
-
-def members(plan: Plan) -> np.ndarray:
-    """An id for each entry, shared by those whose mean it is measured against."""
-    rows = plan.case.rows
-    return rows["groups"] if "groups" in rows else rows.get("mask", np.ones(plan.case.shape, bool))
-
-
-def spread_members(plan: Plan) -> np.ndarray:
-    """Likewise for the deviation."""
-    return plan.run(members)
-
-
-def divisor(plan: Plan, variance: np.ndarray, inside: float, outside: float) -> np.ndarray:
-    """The deviation, with an ε inside the root and one outside."""
-    return np.sqrt(variance + inside) + outside
-
-
-def others(plan: Plan, count: np.ndarray) -> np.ndarray:
-    """Over how many scores RLOO's baseline is the mean."""
-    return count - 1
-
-
-def alone(plan: Plan) -> Any:
-    """The result in a group of one."""
-    return 0.0
-
-
-def flat_noise(plan: Plan) -> bool:
-    """Whether rounding may give any result in a group of equal scores."""
-    return False
-
-
-class _Moments(NamedTuple):
-    """Of each entry's group."""
-
-    centred: np.ndarray
-    many: np.ndarray
-    squares: np.ndarray
-    size: np.ndarray  # The root of the mean square.
-
-
-def _moments(values: np.ndarray, ids: np.ndarray) -> _Moments:
-    ids = np.unique(ids, return_inverse=True)[1].reshape(ids.shape)
-    centred = tdref.grpo_advantages(values, groups=ids, scale=False)
-    count, squares, powers = (
-        np.bincount(ids.ravel(), each.ravel())[ids] for each in (values**0, centred**2, values**2)
-    )
-    return _Moments(centred, count, squares, np.sqrt(powers / count))
-
-
-class Grouped(Reference):
-    on_request = ("eps",)
-
-    @cached_property
-    def parameters(self) -> dict[str, Parameter]:
-        """A subject's `mask` beside `groups` marks tokens, and not scores to leave out."""
-        parameters = dict(super().parameters)
-        if "groups" in parameters:
-            del parameters["mask"]
-        return parameters
-
-    def plan(self, case: Case) -> Plan:
-        return Plan(case)
-
-    def _result(self, plan: Plan, ddof: int, inside: float, outside: float) -> np.ndarray:
-        values = plan.run(entries)
-        centred, count, *_ = _moments(values, plan.run(members))
-        if "ddof" not in self.parameters:
-            centred = centred * count / np.maximum(plan.run(others, count), 1)
-        elif plan.case.scalars.get("scale", True):
-            _, many, squares, _ = _moments(values, plan.run(spread_members))
-            scale = plan.run(divisor, squares / np.maximum(many - ddof, 1), inside, outside)
-            centred = np.divide(centred, scale, out=np.zeros_like(centred), where=scale > 0)
-        return np.where(count > 1, centred, plan.run(alone))
+class Grouped(Standardizing):
+    generator_class = GroupCases
+    # The reference's `mask` leaves scores out. In user code, a mask beside groups marks tokens.
+    never_offered = (*Standardizing.never_offered, "mask")
 
     def evaluate(self, plan: Plan) -> Outputs:
-        ddof, eps = (plan.case.scalars.get(name, 0) for name in ("ddof", "eps"))
-        return {self.outputs[0]: self._result(plan, ddof, 0, eps)}
-
-    def nearest(
-        self,
-        hypothesis: Hypothesis,
-        case: Case,
-        got: np.ndarray,
-        epsilon: float,
-        stated: Collection[str],
-    ) -> tuple[np.ndarray, float] | None:
-        plan, counted = hypothesis.applied_to(self.plan(case)), self.compared(case)
-        ddofs = [case.scalars.get("ddof", 1)] if "ddof" in stated else (1, 0)
-        fits = {ddof: self._fits(plan, got, epsilon, ddof) for ddof in ddofs}
-        ddof = max(fits, key=lambda ddof: fits[ddof][... if counted is None else counted].sum())
-        expected = self.evaluate(plan._replace(case=case.with_scalars(ddof=ddof)))
-        right = expected[self.outputs[0]]
-        # An entry that fits stands for itself, so the allowance is only what a report shows.
-        shown = epsilon * np.nan_to_num(np.abs(right)).max()
-        return np.where(fits[ddof], got, right), float(shown)
-
-    def _fits(self, plan: Plan, got: np.ndarray, epsilon: float, ddof: int) -> np.ndarray:
-        """Which entries lie between the results for no ε and the largest, give or take rounding."""
-        eps = max(_LARGEST_EPS, plan.case.scalars.get("eps", 0))
-        sharp, blunt = self._result(plan, ddof, 0, 0), self._result(plan, ddof, eps, eps)
-        _, count, squares, size = _moments(plan.run(entries), plan.run(spread_members))
-        error = epsilon * np.maximum(4, np.sqrt(count))
-        if "ddof" in self.parameters and plan.case.scalars.get("scale", True):
-            ratio = size / (np.sqrt(squares / count) + 1e-6)
-            # The square is for code that takes the variance as the mean square less mean².
-            slack = error * (ratio + (2 + ratio**2) * np.abs(sharp))
-            is_flat, noise = (squares == 0) & (count > 1), plan.run(flat_noise)
-            slack = np.where(is_flat, np.minimum(slack, _FLAT_NOISE), slack)
-            if noise:  # Whole numbers and halves have an exact mean, but may still give 0/0.
-                slack[is_flat & ((plan.run(entries) * 256 % 1 != 0) | ~np.isfinite(got))] = np.inf
-            slack = np.where(count > 1, slack, (error + eps) * np.abs(sharp))
-        else:
-            slack = 2 * error * (size + np.abs(sharp))
-        nearest = got.clip(np.minimum(sharp, blunt), np.maximum(sharp, blunt))
-        return (np.abs(got - nearest) <= slack) | (slack == np.inf)
-
-    def notes(self, case: Case, got: Outputs, stated: Collection[str]) -> Iterator[str]:
-        (output,), counted = got.values(), self.compared(case)
-        fits = self._fits(self.plan(case), output, 2.0**-23, ddof=1)
-        if "ddof" not in stated and not fits[... if counted is None else counted].all():
-            yield "Its deviation divides by n, not n − 1: it matches with ddof=0."
-
-    def error_growth(self, case: Case, varied: bool) -> float:
-        plan = self.plan(case)
-        _, count, squares, _ = _moments(entries(plan), members(plan))
-        gains = 1 / (np.sqrt(squares / count) + 1e-6) if case.scalars.get("scale", True) else count
-        return float(np.max(gains, initial=2, where=(count > 1) & ("ddof" in self.parameters)))
+        ddof, eps = plan.case.scalars.get("ddof", 0), plan.case.scalars.get("eps", 0)
+        return {self.outputs[0]: self.result(plan, ddof, eps_inside=0, eps_outside=eps)}
 
 
-class Whitening(Grouped):
-    layouts = ("BT", *(layout for layout in LAYOUTS if layout != "BT"))  # A batch, if it takes one.
+class WhiteningCases(MaskedCases):
+    reported_separately = ("mask", "ddof", "eps")
+
+    def constrain(self, case: Case) -> Case | None:
+        constrained = super().constrain(case)
+        if constrained is None or constrained.rows.get("mask", np.ones(case.shape)).sum() < 2:
+            return None  # One value has no standard deviation.
+        return constrained
+
+    def family_not_covered(self, cases: Sequence[Case]) -> Iterator[str]:
+        yield from super().family_not_covered(cases)
+        yield EPS_NOT_COVERED
+        yield "a batch of equal values, or of one"
+
+
+class Whitening(MaskedReference, Standardizing):
+    generator_class = WhiteningCases
+    # Try a batch first, because some faults show only between sequences.
+    layouts = ("BT", *(layout for layout in LAYOUTS if layout != "BT"))
 
     def plan(self, case: Case) -> Plan:
-        # A batch of equal values is not compared: much code adds a tiny ε to its deviation.
-        return Plan(case).with_step(flat_noise, lambda plan: True)
+        # A batch of equal values is not compared, because much right code has a tiny ε.
+        return Plan(case).with_stage(allows_noise_on_equal_scores, lambda plan: True)
 
     def evaluate(self, plan: Plan) -> Outputs:
         ddof, eps = plan.case.scalars["ddof"], plan.case.scalars["eps"]
-        return {"whitened": self._result(plan, ddof, eps, 0)}
-
-    def compared(self, case: Case) -> np.ndarray | None:
-        return case.rows.get("mask")
+        return {"whitened": self.result(plan, ddof, eps_inside=eps, eps_outside=0)}
 
 
-def _cut_by_position(plan: Plan, how: str) -> Plan:
-    ids = members(plan).T.ravel()
-    places, count = np.arange(ids.size), len(set(ids.tolist()))
-    cuts = {
-        "blocks": places // (ids.size // count),
-        "parts": places * count // ids.size,
-        "strides": places % count,
-        "runs": np.cumsum(ids != np.roll(ids, 1)),
-    }
-    return plan.with_step(members, lambda plan: cuts[how].reshape(plan.case.shape[::-1]).T)
+def _only_for_the_mean(plan: Plan, wrong_ids: Stage) -> Plan:
+    return plan.with_stage(members, wrong_ids).with_stage(spread_members, members)
 
 
-def _everything(plan: Plan) -> np.ndarray:
-    return np.zeros(plan.case.shape, int)
+def _group_sizes(plan: Plan) -> NDArray:
+    return np.unique(members(plan), return_counts=True)[1]
 
 
-def _by_row(plan: Plan) -> np.ndarray:
-    return 2 * np.arange(plan.case.shape[1]) + members(plan)
+def _groups_are_uneven(plan: Plan) -> bool:
+    return bool(np.ptp(_group_sizes(plan)))
 
 
-def _only_the_mean(plan: Plan, ids: Any) -> Plan:
-    return plan.with_step(members, ids).with_step(spread_members, members)
+def _cannot_be_reshaped(plan: Plan) -> bool:
+    sizes = _group_sizes(plan)
+    return bool(sizes.sum() % len(sizes))
 
 
-def _with_padding(plan: Plan, step: Any, is_zeroed: bool) -> Plan:
-    if "mask" not in plan.case.rows:
-        return plan
-    zeroed = plan.with_step(entries, lambda plan: entries(plan) * members(plan))
-    return (zeroed if is_zeroed else plan).with_step(step, _everything)
+def _is_not_full(plan: Plan) -> bool:
+    """Whether the batch differs from one in which every group is as large as the first."""
+    ids = members(plan)
+    first_size = np.count_nonzero(ids == ids[0, 0])
+    return ids.size != first_size * len(_group_sizes(plan))
 
 
-def _counting_padding(plan: Plan, variance: np.ndarray, inside: float, outside: float) -> Any:
-    """The kept entries' squares, divided by the number of all entries."""
-    return divisor(plan, variance * members(plan).mean(), inside, outside)
-
-
-_BATCH = Fault(
+_BATCH_STATISTICS = Fault(
     "statistics-of-whole-batch",
-    "the mean or the deviation is that of the whole batch, so prompts are ranked by their ease",
-    "take both from the scores that share a prompt",
-    replacing(members, _everything) + forms(_only_the_mean, ids=[_everything]),
+    "scores are compared with the mean of the whole batch, always or when the groups are uneven, "
+    "so answers to easy prompts get higher advantages than answers to hard ones",
+    "take the mean, and any standard deviation, over the scores that share a prompt",
+    replacing(members, whole_batch)
+    + replacing(ignores_groups, _groups_are_uneven, _cannot_be_reshaped, _is_not_full),
 )
+_BATCH_STATISTICS_IN_GRPO = _BATCH_STATISTICS.written(
+    _BATCH_STATISTICS.forms + forms(_only_for_the_mean, wrong_ids=[whole_batch])
+)
+
+
+def _centred_scores(plan: Plan) -> NDArray:
+    return group_statistics(plan.run(entries), mean_members(plan)).centred
+
+
+def _scale_by_batch(plan: Plan, after_centring: bool) -> Plan:
+    plan = plan.with_stage(spread_members, whole_batch)
+    return plan.with_stage(spread_entries, _centred_scores) if after_centring else plan
+
+
+_BATCH_DEVIATION = Fault(
+    "scaled-by-batch-deviation",
+    "each score minus its group's mean is divided by one standard deviation for the whole batch, "
+    "so groups whose scores vary more keep larger advantages",
+    "divide by the standard deviation of each score's own group, unless you intend this common "
+    "variant",
+    forms(_scale_by_batch, after_centring=(False, True)),
+)
+
+
+def _group_by_position(plan: Plan, how: str) -> Plan:
+    true_ids = members(plan).T.ravel()
+    positions, groups = np.arange(true_ids.size), len(set(true_ids.tolist()))
+    ids = {
+        "blocks of one size": positions // (true_ids.size // groups),
+        "nearly equal parts": positions * groups // true_ids.size,
+        "taking turns": positions % groups,
+        "runs of one id": np.cumsum(true_ids != np.roll(true_ids, 1)),
+    }[how]
+    return plan.with_stage(members, lambda plan: ids.reshape(plan.case.shape[::-1]).T)
+
+
 _BY_POSITION = Fault(
     "groups-cut-by-position",
-    "groups are cut by position, which is right only for one order and size of the groups",
+    "scores are grouped by their position in the batch, which is right only for one order and "
+    "size of the groups",
     "group the scores by their ids, or reshape to fit their order: `(-1, size)` if each prompt's "
-    "scores lie together, and `(size, -1)` if the prompts take turns",
-    forms(_cut_by_position, how=("blocks", "parts", "strides", "runs")),
+    "scores lie together, and `(size, -1)` if the prompts alternate",
+    forms(
+        _group_by_position,
+        how=("blocks of one size", "nearly equal parts", "taking turns", "runs of one id"),
+    ),
 )
-_KEEPS_SCORE = Fault(
+_LONE_KEEPS_SCORE = Fault(
     "lone-sample-keeps-score",
-    "a group of one has a baseline of 0, so its advantage is its score",
-    "give it 0, or declare the variant: it is often intended",
-    replacing(alone, entries),
+    "a group of one sample gets a baseline of 0, so its advantage is its score",
+    "give it an advantage of 0, unless you intend this common variant",
+    replacing(result_when_alone, entries),
 )
 _LONE_NAN = Fault(
     "lone-sample-nan",
-    "a group of one divides by n − 1, which is 0",
+    "a group of one sample gives NaN, because the code divides by n − 1, which is 0",
     "give a group of one an advantage of 0",
-    replacing(alone, lambda plan: np.nan),
+    replacing(result_when_alone, lambda plan: np.nan),
 )
-_FLAT = Fault(
+_TINY_EPS = Fault(
     "rounding-divided-by-eps",
-    "in a group of equal scores, the rounding error of the mean is divided by a deviation just as "
-    "small, since ε is tiny or missing",
+    "a group of equal scores gets advantages far from 0, because ε is tiny or missing, so the "
+    "rounding error of the mean is divided by a standard deviation that is just as small",
     "give 0 where a group's scores are all equal, or use float32 and an ε of at least 1e-6",
-    replacing(flat_noise, lambda plan: True),
+    replacing(allows_noise_on_equal_scores, lambda plan: True),
 )
 BY_VARIANCE = Fault(
     "divided-by-variance",
-    "the centred values are divided by their variance, not by their deviation",
+    "the centred values are divided by their variance instead of their standard deviation",
     "divide by the square root of the variance",
     replacing(divisor, lambda plan, variance, inside, outside: variance + inside + outside),
 )
 _INCLUDES_SAMPLE = Fault(
     "baseline-includes-sample",
-    "the baseline is the mean of the whole group, which shrinks each advantage by (n − 1)/n",
+    "the baseline is the mean of the whole group, which multiplies each advantage by (n − 1)/n",
     "leave the sample out of its own baseline: `(total - score) / (n - 1)`",
-    replacing(others, lambda plan, count: count),
-)
-_PADDING = Fault(
-    "padding-in-statistics",
-    "masked entries count in the mean or the variance",
-    "take both over the kept entries alone",
-    forms(_with_padding, step=(members, spread_members), is_zeroed=(False, True))
-    + replacing(divisor, _counting_padding),
-)
-_BY_ROW = Fault(
-    "whitened-row-by-row",
-    "each sequence has its own mean or deviation, which hides how it compares with the others",
-    "take one mean and one variance over the whole batch",
-    replacing(members, _by_row)
-    + replacing(spread_members, _by_row)
-    + forms(_only_the_mean, ids=[_by_row]),
+    replacing(baseline_count, lambda plan, group_size: group_size),
 )
 
-_OF_GROUPS = (_BY_POSITION, _KEEPS_SCORE, _LONE_NAN)
-_GRPO_BATCH = _BATCH.written(_BATCH.forms + replacing(spread_members, _everything))
+
+def _include_padding(plan: Plan, stage: Stage, is_zeroed: bool) -> Plan:
+    if "mask" not in plan.case.rows:
+        return plan
+    if is_zeroed:
+        plan = plan.with_stage(entries, lambda plan: np.where(members(plan), entries(plan), 0))
+    return plan.with_stage(stage, whole_batch)
+
+
+def _divisor_counting_padding(
+    plan: Plan, variance: NDArray, eps_inside: float, eps_outside: float
+) -> NDArray:
+    """The kept entries' squares are divided by the number of all entries."""
+    kept_fraction = members(plan).mean()
+    return divisor(plan, variance * kept_fraction, eps_inside, eps_outside)
+
+
+def _ids_of_sequences(plan: Plan) -> NDArray:
+    """Two groups for each column: its masked entries, and its kept ones."""
+    return 2 * np.arange(plan.case.shape[1]) + members(plan)
+
+
+_PADDING = Fault(
+    "padding-in-statistics",
+    "masked entries are included in the mean or the variance",
+    "take both over the kept entries alone",
+    forms(_include_padding, stage=(members, spread_members), is_zeroed=(False, True))
+    + replacing(divisor, _divisor_counting_padding),
+)
+_BY_SEQUENCE = Fault(
+    "whitened-row-by-row",
+    "each sequence uses its own mean or standard deviation, which removes the differences between "
+    "sequences",
+    "take one mean and one variance over the whole batch",
+    replacing(members, _ids_of_sequences)
+    + replacing(spread_members, _ids_of_sequences)
+    + forms(_only_for_the_mean, wrong_ids=[_ids_of_sequences]),
+)
+
+_OF_GROUPS = (_BY_POSITION, _LONE_KEEPS_SCORE, _LONE_NAN)
+_OF_GRPO = by_name(_BATCH_STATISTICS_IN_GRPO, _BATCH_DEVIATION, *_OF_GROUPS, _TINY_EPS, BY_VARIANCE)
+_OF_RLOO = by_name(_BATCH_STATISTICS, *_OF_GROUPS, _INCLUDES_SAMPLE)
 REFERENCES = (
-    Grouped(
-        "grpo_advantages", ("advantages",), by_name(_GRPO_BATCH, *_OF_GROUPS, _FLAT, BY_VARIANCE)
-    ),
-    Grouped(
-        "rloo_advantages",
-        ("advantages",),
-        by_name(_BATCH.written(_BATCH.forms[:1]), *_OF_GROUPS, _INCLUDES_SAMPLE),
-    ),
-    Whitening("whiten", ("whitened",), by_name(_PADDING, _BY_ROW, BY_VARIANCE)),
+    Grouped("grpo_advantages", ("advantages",), _OF_GRPO),
+    Grouped("rloo_advantages", ("advantages",), _OF_RLOO),
+    Whitening("whiten", ("whitened",), by_name(_PADDING, _BY_SEQUENCE, BY_VARIANCE)),
 )

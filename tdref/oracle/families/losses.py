@@ -1,214 +1,230 @@
-"""Losses, judged by their gradient in each action value of a one-hot network."""
+"""The losses of deep Sarsa, DQN and Double DQN: their named faults, and the gradient of each.
 
-import sys
-from collections.abc import Callable
-from dataclasses import replace
-from itertools import combinations
+The user's loss gets a linear network on one-hot states, in which each weight is one action value
+of one transition. The gradient of the weights then shows what each transition trains, and whether
+any gradient leaks into its target. It is kept as an array [transition, 4, action], whose middle
+axis is Q(s), Q(s′), Q⁻(s) and Q⁻(s′). Q⁻ is the target network.
+
+A `Plan` describes possibly wrong code. A fault's *forms* are functions that change a plan's inputs,
+or replace a function that is called through `plan.run` (see `tdref.oracle.plan`).
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tdref.arrays import is_tensor
+from tdref.arrays import Array
 from tdref.maths.control_steps import m_step_target
 from tdref.maths.steps import error
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import UNSCALED, Fault, Scale, by_name, forms, replacing
 from tdref.oracle.families import ends, targets, windows
-from tdref.oracle.families.base import Outputs, Reference
-from tdref.oracle.form import Form, one_of, read_output
-from tdref.oracle.jax_network import Gradients
+from tdref.oracle.families.base import Outputs
+from tdref.oracle.families.drawing.networks import NetworkCases
+from tdref.oracle.families.drawing.scope import Scope
+from tdref.oracle.families.gradients import Loss, backward, fitted_scale
+from tdref.oracle.form import read_output
 from tdref.oracle.plan import Plan
 
-# A gradient has shape [rows, 4, actions]. These are the four values on its middle axis.
-_ENTRIES = ("Q(s{t}, {a})", "Q(s′{t}, {a})", "Q⁻(s{t}, {a})", "Q⁻(s′{t}, {a})")
-_PLACES = {"q_values": 0, "next_q": 1, "next_target_q": 3}
-_PARTS = ("reward", "flag", "value")
+# The middle axis of a gradient: how a report writes each entry, and where the case's arrays lie.
+_ENTRY_NAMES = ("Q(s[{t}], {a})", "Q(s′[{t}], {a})", "Q⁻(s[{t}], {a})", "Q⁻(s′[{t}], {a})")
+_INDEX_OF = {"q_values": 0, "next_q": 1, "next_target_q": 3}
+_ONLINE_NETWORK, _TARGET_NETWORK = slice(0, 2), slice(2, 4)
+_TARGET_PARTS = ("reward", "discount", "value")  # A target is reward + discount · value.
 
 
-def _bootstrap(plan: Plan, picker: str, scorer: str) -> tuple[str, np.ndarray]:
-    """Which action values score the next state, and at which action."""
-    picks = plan.case.rows[picker][:, 0]
-    return scorer, picks if picks.ndim == 1 else picks.argmax(-1)
+def _bootstrap(plan: Plan, selector: str, evaluator: str) -> tuple[str, NDArray]:
+    """The name of the array that gives the next value, and the action at which it is read."""
+    selecting = plan.case.rows[selector][:, 0]  # Sarsa's actions, or else action values.
+    return evaluator, selecting if selecting.ndim == 1 else selecting.argmax(-1)
 
 
-def _across(plan: Plan) -> tuple[str, ...]:
-    """The parts of the target that run across a grid, while the estimates run down it."""
+def _broadcast_parts(plan: Plan) -> tuple[str, ...]:
+    """The parts of the target with shape [B] against [B, 1], which makes the errors [B, B]."""
     return ()
 
 
-def _slopes(plan: Plan, errors: np.ndarray) -> np.ndarray:
-    return errors
+def _loss_derivative(plan: Plan, errors: NDArray) -> NDArray:
+    return errors  # That of error² / 2.
 
 
-def _count(plan: Plan, grid: np.ndarray) -> int:
-    return grid.size
+def _divisor(plan: Plan, errors: NDArray) -> int:
+    return errors.size
 
 
 def _is_detached(plan: Plan) -> bool:
     return True
 
 
-class Loss(Reference):
-    """What is judged by its gradient, and up to a scale."""
+class NetworkLoss(Loss):
+    generator_class = NetworkCases
+    trained = ("network", "target_network")
 
-    layouts = ("T",)
+    @property
+    def per_step_names(self) -> list[str]:
+        return []
 
-    def form(self, layout: str, array: str, dtype: str, device: str | None) -> Form:
-        one_of("array", array, ("numpy", "torch", "jax"))
-        if array == "numpy":  # The default, in which no loss has a gradient.
-            array = "jax" if "jax" in sys.modules and "torch" not in sys.modules else "torch"
-        return Form(layout, array, dtype, device)
+    def _selector_and_evaluator(self, case: Case) -> tuple[str, str]:
+        """The arrays that select the next action and that evaluate it."""
+        if "next_actions" in self.parameters:  # Sarsa.
+            return "next_actions", "next_q"
+        evaluator = "next_target_q" if "next_target_q" in case.rows else "next_q"
+        if self.parameters["target_network"].default is None:  # DQN.
+            return evaluator, evaluator
+        return "next_q", evaluator  # Double DQN.
 
-    def expected(self, case: Case) -> Outputs:
-        if case.form.array == "jax":  # Where torch may be missing.
-            return self.evaluate(self.plan(case))
-        case = replace(case, form=Form(array="torch", dtype="float64"))
-        arguments = {name: case.view(name) for name in self.parameters}
-        return {"loss": self.read(self.function(**arguments), arguments, case)}
+    def evaluate(self, plan: Plan) -> Outputs:
+        rows, batch = plan.case.rows, np.arange(plan.case.shape[0])
+        evaluator, next_actions = plan.run(_bootstrap, *self._selector_and_evaluator(plan.case))
+        actions, broadcast = rows["actions"][:, 0], plan.run(_broadcast_parts)
+        columns = {  # Each is [B, 1].
+            "reward": plan.rewards,
+            "discount": plan.gamma ** rows["steps"] * ~plan.terminal,
+            "value": rows[evaluator][batch, :, next_actions],
+        }
+        reward, discount, value = (
+            columns[part].T if part in broadcast else columns[part] for part in _TARGET_PARTS
+        )
+        errors = rows["q_values"][batch, :, actions] - (reward + discount * value)
+        derivatives = plan.run(_loss_derivative, errors) / plan.run(_divisor, errors)
 
+        gradient = np.zeros(_gradient_shape(plan.case))
+        gradient[batch, _INDEX_OF["q_values"], actions] = derivatives.sum(1)
+        if not plan.run(_is_detached):
+            other_axis = 0 if "value" in broadcast else 1
+            leaked = -(derivatives * discount).sum(other_axis)
+            gradient[batch, _INDEX_OF[evaluator], next_actions] = leaked
+        return {"loss": gradient}
 
-def ratio(got: Outputs, expected: Outputs) -> float | None:
-    """The positive multiple of the expected gradient that is nearest to the subject's."""
-    right, given = expected["loss"].ravel(), got["loss"].ravel()
-    fitted = float(right @ given / (right @ right))
-    return fitted if 0 < fitted < np.inf else None
+    def read(self, result: Array, arguments: dict[str, Array], case: Case) -> NDArray:
+        networks = [arguments[name] for name in self.trained if arguments.get(name) is not None]
+        of_weights = backward(result, [network.weight for network in networks])
+        gradient = np.zeros(_gradient_shape(case))
+        for entries, of_weight in zip((_ONLINE_NETWORK, _TARGET_NETWORK), of_weights, strict=False):
+            if of_weight is not None:
+                # A weight is [action, state], with all states before all next states.
+                by_state = read_output(of_weight).T.reshape(2, case.shape[0], -1)
+                gradient[:, entries] = by_state.swapaxes(0, 1)
+        return gradient
 
+    def compared(self, case: Case) -> NDArray | None:
+        is_compared = np.ones(_gradient_shape(case), bool)
+        is_compared[:, _TARGET_NETWORK] = False  # No optimiser updates a target network.
+        return is_compared
 
-def backward(loss: Any, leaves: list[Any]) -> list[Any]:
-    """The gradient in each array, or None where the loss does not reach it."""
-    if isinstance(loss, Gradients):
-        return loss.weights
-    if not is_tensor(leaves[0]):
-        raise ValueError("it should be one number")
-    if leaves[0].grad is None:  # Otherwise the subject has called `backward` itself.
-        if is_tensor(loss) and loss.numel() != 1:
-            raise ValueError(f"it has shape {tuple(loss.shape)}; return its mean or its sum")
-        if not (is_tensor(loss) and loss.requires_grad):
-            raise ValueError("it should be a tensor of one number that still has its gradient")
-        loss.sum().backward(inputs=[leaf for leaf in leaves if leaf.requires_grad])
-    return [leaf.grad for leaf in leaves]
+    def scales(self, expected: Callable[[], Outputs], got: Outputs, case: Case) -> list[Scale]:
+        """The usual constants first, and then one that is fitted to this case."""
+        usual = [_scale(1, is_sum=True), _scale(2), _scale(2, is_sum=True)]
+        usual.append(_scale(2, per_action=True))
+        fitted = fitted_scale(expected(), got)
+        if fitted is None:
+            return [UNSCALED, *usual]
+        others = [
+            _scale(fitted / _scale(1, is_sum, per_action).of(case), is_sum, per_action)
+            for per_action, is_sum in product((False, True), repeat=2)
+        ]
+        return [UNSCALED, *usual, *others]
 
+    def error_growth(self, case: Case, varied: bool) -> float:
+        """The mean divides each error by the batch size, unless a broadcast sums over it again."""
+        return 2 if varied else 2 / case.shape[0]
 
-class Losses(Loss):
     def inputs(self, case: Case) -> dict[str, Any]:
-        """Action values stand in for the states and the networks."""
-        unread = {"truncated", "target_q", *({"next_actions"} - self.parameters.keys())}
-        rows = {name: array[:, 0] for name, array in case.rows.items() if name not in unread}
+        """Test vectors hold action values in place of the states and the networks."""
+        unused = {"truncated", "target_q"} | ({"next_actions"} - self.parameters.keys())
+        rows = {name: array[:, 0] for name, array in case.rows.items() if name not in unused}
         return rows | {"gamma": case.scalars["gamma"]}
 
     def exact(self, case: Case) -> Outputs:
-        rows, each = self.inputs(case), np.arange(case.shape[0])
-        scorer, action = _bootstrap(Plan(case), *self._roles(case))
+        inputs, batch = self.inputs(case), np.arange(case.shape[0])
+        evaluator, next_actions = _bootstrap(Plan(case), *self._selector_and_evaluator(case))
         target = np.frompyfunc(m_step_target, 5, 1)(
-            rows["rewards"],
-            rows[scorer][each, action],
-            rows["gamma"],
-            rows["steps"],
-            rows["terminated"],
+            inputs["rewards"],
+            inputs[evaluator][batch, next_actions],
+            inputs["gamma"],
+            inputs["steps"],
+            inputs["terminated"],
         )
-        return {"td_errors": error(target, rows["q_values"][each, rows["actions"]])}
+        return {"td_errors": error(target, inputs["q_values"][batch, inputs["actions"]])}
 
-    def read(self, result: Any, arguments: dict[str, Any], case: Case) -> np.ndarray:
-        networks = [arguments.get(name) for name in ("network", "target_network")]
-        slopes = backward(result, [network.weight for network in networks if network is not None])
-        actions = case.rows["q_values"].shape[-1]
-        gradient = np.zeros((case.shape[0], len(_ENTRIES), actions))
-        for k, slope in enumerate(slopes):
-            if slope is not None:
-                by_state = read_output(slope).T.reshape(2, -1, actions)
-                gradient[:, 2 * k : 2 * k + 2] = by_state.swapaxes(0, 1)
-        return gradient
-
-    def compared(self, case: Case) -> np.ndarray | None:
-        counted = np.ones((case.shape[0], len(_ENTRIES), case.sizes()["action"]), bool)
-        counted[:, 2:] = False  # No optimiser steps a target network.
-        return counted
+    def notes_on_outputs(self, outputs: Sequence[Outputs], scope: Scope) -> Iterator[str]:
+        if any(output["loss"][:, _TARGET_NETWORK].any() for output in outputs):
+            yield "Its gradient also reaches the target network, so keep that out of the optimiser."
 
     def entry(self, output: str, index: tuple[int, ...], case: Case) -> str:
         t, which, action = index
-        return "∂loss/∂" + _ENTRIES[which].format(t=f"[{t}]", a=action)
+        return "∂loss/∂" + _ENTRY_NAMES[which].format(t=t, a=action)
 
-    def scales(self, expected: Callable[[], Outputs], got: Outputs, case: Case) -> list[Scale]:
-        def scale(constant: float, summed: int) -> Scale:
-            text = f"{constant:.4g} × the {'sum' if summed else 'mean'} of δ²/2"
-            return Scale(lambda case: constant * case.shape[0] ** summed, text)
+    def step_and_column(self, position: tuple[int, ...], case: Case) -> tuple[int, int]:
+        t, _ = super().step_and_column(position, case)
+        return t, 0
 
-        fitted = ratio(got, expected())
-        others = [(fitted, 0), (fitted / case.shape[0], 1)] if fitted else []
-        return [UNSCALED, *(scale(*each) for each in [(1, 1), (2, 0), (2, 1), *others])]
+    def hidden_rows(self, case: Case, asked: Collection[str]) -> set[str]:
+        return {"next_actions", "steps"}.difference(asked) | {"target_q"}
 
-    def error_growth(self, case: Case, varied: bool) -> float:
-        return 2 if varied else 2 / case.shape[0]
 
-    def evaluate(self, plan: Plan) -> Outputs:
-        rows, each = plan.case.rows, np.arange(plan.case.shape[0])
-        scorer, action = plan.run(_bootstrap, *self._roles(plan.case))
-        across, taken = plan.run(_across), rows["actions"][:, 0]
-        columns = (
-            plan.rewards,
-            plan.gamma ** rows["steps"] * ~plan.terminal,
-            rows[scorer][each, :, action],
-        )
-        reward, weight, value = (
-            column.T if part in across else column
-            for part, column in zip(_PARTS, columns, strict=True)
-        )
-        slopes = plan.run(_slopes, rows["q_values"][each, :, taken] - (reward + weight * value))
-        slopes = slopes / plan.run(_count, slopes)
+def _gradient_shape(case: Case) -> tuple[int, int, int]:
+    return case.shape[0], len(_ENTRY_NAMES), case.rows["q_values"].shape[-1]
 
-        gradient = np.zeros((len(each), len(_ENTRIES), rows["q_values"].shape[-1]))
-        gradient[each, _PLACES["q_values"], taken] = slopes.sum(1)
-        if not plan.run(_is_detached):
-            gradient[each, _PLACES[scorer], action] = -(slopes * weight).sum(
-                int("value" not in across)
-            )
-        return {"loss": gradient}
 
-    def _roles(self, case: Case) -> tuple[str, str]:
-        """The rows that pick the next action, and those that score it."""
-        if "next_actions" in self.parameters:
-            return "next_actions", "next_q"
-        scorer = "next_target_q" if "next_target_q" in case.rows else "next_q"
-        return scorer if self.parameters["target_network"].default is None else "next_q", scorer
+def _scale(constant: float, is_sum: bool = False, per_action: bool = False) -> Scale:
+    """`per_action` is for a mean over all actions, of which only the one taken has an error."""
+
+    def of(case: Case) -> float:
+        transitions, _, actions = _gradient_shape(case)
+        factor = constant * transitions if is_sum else constant
+        return factor / actions if per_action else factor
+
+    text = f"{constant:.4g} × the {'sum' if is_sum else 'mean'} of δ²/2"
+    return Scale(of, f"{text}, divided by the number of actions" if per_action else text)
 
 
 def _use_one_estimate(plan: Plan, name: str) -> Plan:
-    return plan.with_step(_bootstrap, lambda plan, *roles: _bootstrap(plan, name, name))
+    """The array `name` both selects the next action and evaluates it."""
+    return plan.with_stage(_bootstrap, lambda plan, *_: _bootstrap(plan, name, name))
 
 
-def _broadcast(plan: Plan, parts: tuple[str, ...], summed: bool) -> Plan:
-    plan = plan.with_step(_across, lambda plan: parts)
-    return plan.with_step(_count, lambda plan, grid: len(grid)) if summed else plan
+def _discount_once(plan: Plan) -> Plan:
+    return plan.with_rows(steps=np.ones(plan.case.shape))
+
+
+def _broadcast(plan: Plan, parts: tuple[str, ...], is_sum: bool) -> Plan:
+    plan = plan.with_stage(_broadcast_parts, lambda plan: parts)
+    return plan.with_stage(_divisor, lambda plan, errors: len(errors)) if is_sum else plan
 
 
 def _clip_errors(plan: Plan, limit: float) -> Plan:
-    return plan.with_step(_slopes, lambda plan, errors: errors.clip(-limit, limit))
+    return plan.with_stage(_loss_derivative, lambda plan, errors: errors.clip(-limit, limit))
 
 
 _OF_LOSSES = (
     ends.AS_TERMINATION,
     ends.TERMINAL_BOOTSTRAP,
-    windows.NOT_POWERED.written([lambda plan: plan.with_rows(steps=np.ones(plan.case.shape))]),
+    windows.NOT_POWERED.written([_discount_once]),
     Fault(
         "target-not-detached",
-        "the gradient flows through the target too, into the network that is being trained",
-        "compute the target under `torch.no_grad()`",
+        "the gradient also flows through the target, into the network that is being trained",
+        "compute the target under `torch.no_grad()`, or in JAX with `jax.lax.stop_gradient`",
         replacing(_is_detached, lambda plan: False),
     ),
     Fault(
         "shape-broadcast",
-        "shapes [B] and [B, 1] broadcast, so each estimate meets every row's target or weight",
+        "shapes [B] and [B, 1] broadcast to [B, B], so each estimate is paired with the target or "
+        "weight of every sample in the batch",
         "squeeze the gathered values and any weights, so that every term has shape [B]",
         forms(
             _broadcast,
-            parts=[parts for size in (3, 2, 1) for parts in combinations(_PARTS, size)],
-            summed=(False, True),
+            parts=[parts for count in (3, 2, 1) for parts in combinations(_TARGET_PARTS, count)],
+            is_sum=(False, True),
         ),
     ),
     Fault(
         "huber-loss",
-        "the loss is Huber's, which clips the gradient of a large error",
-        "square the error, or declare the variant: this one is usually intended",
+        "the loss is a Huber loss, which clips the gradient of a large error",
+        "square the error, unless you intend this common variant",
         forms(_clip_errors, limit=(1, 0.5, 2, 5, 10)),
     ),
 )
@@ -218,7 +234,7 @@ _DOUBLE_AS_PLAIN = targets.DOUBLE_AS_PLAIN.written(
 )
 
 REFERENCES = (
-    Losses("sarsa_loss", ("loss",), by_name(_USES_MAX, *_OF_LOSSES)),
-    Losses("dqn_loss", ("loss",), by_name(*_OF_LOSSES)),
-    Losses("double_dqn_loss", ("loss",), by_name(_DOUBLE_AS_PLAIN, *_OF_LOSSES)),
+    NetworkLoss("sarsa_loss", ("loss",), by_name(_USES_MAX, *_OF_LOSSES)),
+    NetworkLoss("dqn_loss", ("loss",), by_name(*_OF_LOSSES)),
+    NetworkLoss("double_dqn_loss", ("loss",), by_name(_DOUBLE_AS_PLAIN, *_OF_LOSSES)),
 )

@@ -1,87 +1,122 @@
-"""References that weigh their sums by importance ratios: V-trace and Retrace."""
+"""V-trace and Retrace: their test cases, their named faults, and the numbers that each one gives.
+
+Both are λ-returns whose terms are weighted by clipped importance ratios, so they reuse the faults
+of `sums.py`. A `Plan` describes possibly wrong code. A fault's *forms* are functions that change a
+plan's inputs, or replace a function that is called through `plan.run` (see `tdref.oracle.plan`).
+"""
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tdref
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import ends, sums
 from tdref.oracle.families.base import Outputs, Reference
+from tdref.oracle.families.drawing.episodes import EpisodeCases
+from tdref.oracle.families.drawing.outlines import Outline
 from tdref.oracle.plan import Change, Plan, next_rows
 
+# Ratios above 1 multiply rounding errors. Beyond this factor, float32 has almost no digits left.
+_MOST_ERROR_GROWTH = 1e5
 
-def _hop_from_the_sum(plan: Plan, returns: np.ndarray) -> np.ndarray:
-    """A style: the advantage is a TD error plus the next row's running sum."""
-    seen = sums.summed(plan.with_step(sums.sum_discount, sums.sum_discount))
-    rewards, next_values = seen["rewards"], seen["next_values"]
-    return sums.hop(
-        plan._replace(rewards=rewards, next_values=next_values, terminal=False), returns
+
+class VTraceCases(EpisodeCases):
+    def is_stable(self, case: Case, outline: Outline) -> bool:
+        return self.reference.error_growth(case, varied=True) < _MOST_ERROR_GROWTH
+
+
+class RetraceCases(VTraceCases):
+    def needed_arrays(self) -> list[str]:
+        """Retrace reads the value of the action taken, so the state's own value is not drawn."""
+        return [name for name in super().needed_arrays() if name != "values"]
+
+
+def _backup_from_running_sum(plan: Plan, returns: NDArray) -> NDArray:
+    """Not a mistake: the advantage is written as a TD error plus γ times the next running sum."""
+    with_right_discount = plan.with_stage(sums.sum_discount, sums.sum_discount)
+    arguments = sums.equivalent_arguments(with_right_discount)
+    equivalent = plan._replace(
+        rewards=arguments["rewards"],
+        next_values=arguments["next_values"],
+        terminal=np.zeros_like(plan.terminal),
     )
+    return sums.one_step_backup(equivalent, returns)
 
 
 def _advantage_clip(case: Case) -> float:
-    own = case.scalars.get("pg_rho_max")
-    return case.scalars["rho_max"] if own is None else own
+    pg_rho_max = case.scalars.get("pg_rho_max")
+    return case.scalars["rho_max"] if pg_rho_max is None else pg_rho_max
 
 
 class VTrace(sums.Returns):
+    generator_class = VTraceCases
     on_request = ("pg_rho_max",)
 
     def styles(self, asked: frozenset[str]) -> tuple[Change, ...]:
-        return super().styles(asked) + replacing(sums.hop, _hop_from_the_sum)
+        return super().styles(asked) + replacing(sums.one_step_backup, _backup_from_running_sum)
 
     def evaluate(self, plan: Plan) -> Outputs:
-        arguments = self.arguments(plan.case) | sums.summed(plan) | {"terminated": None}
-        returns, _ = self.function(**arguments)
+        arguments = self.arguments(plan.case) | sums.equivalent_arguments(plan)
+        returns, _ = self.function(**arguments | {"terminated": None})
         rho = np.minimum(plan.case.rows["ratios"], _advantage_clip(plan.case))
-        return {"returns": returns, "advantages": rho * (plan.run(sums.hop, returns) - plan.values)}
+        advantages = rho * (plan.run(sums.one_step_backup, returns) - plan.values)
+        return {"returns": returns, "advantages": advantages}
 
     def error_growth(self, case: Case, varied: bool) -> float:
-        ratio = case.rows["ratios"].max()
+        """An error is multiplied once by each ρ, and by c at every step."""
+        largest_ratio = case.rows["ratios"].max()
         clips = case.scalars["rho_max"], case.scalars["c_max"], _advantage_clip(case)
-        rho, c, pg_rho = (max(1, min(ratio, clip)) for clip in clips)
+        rho, c, pg_rho = (max(1, min(largest_ratio, clip)) for clip in clips)
         with np.errstate(over="ignore"):
-            return (
-                rho * pg_rho * np.float64(c) ** case.shape[0] * super().error_growth(case, varied)
-            )
+            gain = rho * pg_rho * np.float64(c) ** case.shape[0]
+            return gain * super().error_growth(case, varied)
 
 
 class Retrace(Reference):
-    """A λ-return whose λ is weighed by the next row's ratio."""
+    """A λ-return of action values, with λ multiplied by the next step's ratio, clipped at 1."""
+
+    generator_class = RetraceCases
 
     def plan(self, case: Case) -> Plan:
         lam = case.raw("lam") * next_rows(np.minimum(case.rows["ratios"], 1), 0)
         return super().plan(case)._replace(values=case.rows["action_values"], lam=lam)
 
     def evaluate(self, plan: Plan) -> Outputs:
-        return {"returns": tdref.lambda_returns(**sums.summed(plan), lam=plan.lam)}
+        return {"returns": tdref.lambda_returns(**sums.equivalent_arguments(plan), lam=plan.lam)}
 
 
-def _leak_apart(plan: Plan, leak: Change, into_advantage: bool) -> Plan:
-    """Only the running sum crosses the ends, or only the advantage does."""
-    in_sum, in_hop = (plan, leak(plan)) if into_advantage else (leak(plan), plan)
-    hop = plan.step(sums.hop)
-    return in_sum.with_step(sums.hop, lambda p, returns: hop(p._replace(stop=in_hop.stop), returns))
+def _leak_into_one_output(plan: Plan, leak: Change, into_advantages: bool) -> Plan:
+    """Only the returns continue across an episode's end, or only the advantages do."""
+    for_returns, for_advantages = (plan, leak(plan)) if into_advantages else (leak(plan), plan)
+    original_backup = plan.stage(sums.one_step_backup)
+
+    def backup(plan: Plan, returns: NDArray) -> NDArray:
+        return original_backup(plan._replace(stop=for_advantages.stop), returns)
+
+    return for_returns.with_stage(sums.one_step_backup, backup)
 
 
-def _mix_lambda(plan: Plan) -> Plan:
-    hop = plan.step(sums.hop)
-    return plan.with_step(
-        sums.hop, lambda p, returns: hop(p, p.values + p.lam * (returns - p.values))
-    )
+def _mix_lambda_into_advantages(plan: Plan) -> Plan:
+    original_backup = plan.stage(sums.one_step_backup)
+
+    def backup(plan: Plan, returns: NDArray) -> NDArray:
+        return original_backup(plan, plan.values + plan.lam * (returns - plan.values))
+
+    return plan.with_stage(sums.one_step_backup, backup)
 
 
 _LEAK = sums.LEAK.written(
-    forms(_leak_apart, leak=sums.LEAK.forms, into_advantage=[False])
+    forms(_leak_into_one_output, leak=sums.LEAK.forms, into_advantages=[False])
     + sums.LEAK.forms
-    + forms(_leak_apart, leak=sums.LEAK.forms[:1], into_advantage=[True])
+    + forms(_leak_into_one_output, leak=sums.LEAK.forms[:1], into_advantages=[True])
 )
 _MIXES_LAMBDA = Fault(
     "vtrace-advantage-mixes-lambda",
-    "V-trace's advantage bootstraps from λ times the next row's return plus 1 − λ times its "
-    "value, which makes it GAE on-policy",
-    "bootstrap from the next row's return alone, or declare the variant: it is often intended",
-    (_mix_lambda,),
+    "V-trace's advantage bootstraps from λ times the next step's return plus 1 − λ times its "
+    "value, so that on-policy it equals GAE",
+    "bootstrap from the next step's return alone, unless you intend this common variant",
+    (_mix_lambda_into_advantages,),
 )
 _OF_VTRACE = by_name(*sums.AT_ENDS, _LEAK, sums.DECAY, _MIXES_LAMBDA)
 _OF_RETRACE = by_name(

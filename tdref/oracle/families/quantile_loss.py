@@ -1,116 +1,137 @@
-"""The quantile loss, judged by its gradient in the quantiles."""
+"""QR-DQN's quantile loss: its test cases, its named faults, and the gradient that each one gives.
 
-import math
-from collections.abc import Callable
+The loss is compared by its gradient in the predicted quantiles. A `Plan` describes possibly wrong
+code. Each fault here replaces one function that is called through `plan.run` (see
+`tdref.oracle.plan`).
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from functools import partial
-from itertools import combinations
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tdref.arrays import Array
 from tdref.maths.control_steps import quantile_weight
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose import tolerance
-from tdref.oracle.diagnose.hypotheses import UNSCALED, Fault, Scale, by_name, replacing
+from tdref.oracle.diagnose.hypotheses import Fault, by_name, replacing
 from tdref.oracle.families.base import Outputs
-from tdref.oracle.families.losses import Loss, backward, ratio
+from tdref.oracle.families.drawing.generator import CaseGenerator
+from tdref.oracle.families.drawing.scope import Scope
+from tdref.oracle.families.gradients import Loss, backward
 from tdref.oracle.form import read_output
 from tdref.oracle.plan import Plan
 
-# Each is constant in a run, so a right loss may differ by any of them.
-_FACTORS: dict[str, Callable[[Case], float]] = {
-    "averaged over the quantiles": lambda case: 1 / case.sizes()["quantile"],
-    "not divided by κ": lambda case: case.scalars["kappa"] or 1,
-    "summed over the targets": lambda case: case.sizes()["target"],
-    "summed over the batch": lambda case: case.shape[0],
-}
-_MOST_KAPPAS = 2**12
-_QUANTILES, _TARGETS = -2, -1  # The axes of the errors.
+# The allowed rounding error grows with inputs / κ. Above this, it could hide a wrong gradient.
+_LARGEST_INPUT_IN_KAPPAS = 2**12
+_QUANTILE_AXIS, _TARGET_AXIS = -2, -1  # Of `_errors`.
 
 
-def _errors(case: Case) -> np.ndarray:
+class QuantileLossCases(CaseGenerator):
+    def constrain(self, case: Case) -> Case | None:
+        """Divide large inputs by a power of two, which does not round them."""
+        kappa = case.scalars["kappa"]
+        if kappa == 0:
+            return case
+        excess = max(1, tolerance.magnitude(case) / (_LARGEST_INPUT_IN_KAPPAS * kappa))
+        return case.with_terms(lambda terms: terms / 2 ** np.ceil(np.log2(excess)))
+
+    def narrower_scopes(self) -> Iterator[tuple[str, Scope]]:
+        return self.with_usual_sizes({"quantile": 32, "target": 32})
+
+
+def _errors(case: Case) -> NDArray:
+    """Each target minus each quantile."""
     return case.rows["targets"][..., None, :] - case.rows["quantiles"][..., None]
 
 
-def _levels(
-    plan: Plan, errors: np.ndarray, axis: int = _QUANTILES, first: Any = Fraction(1, 2)
-) -> np.ndarray:
+def _taus(
+    plan: Plan, errors: NDArray, axis: int = _QUANTILE_AXIS, offset: Fraction | int = Fraction(1, 2)
+) -> NDArray:
+    """The quantile levels τ = (i + offset) / N, along one axis of the errors."""
     count = errors.shape[axis]
-    levels = np.array([Fraction(i + first, count) for i in range(count)], errors.dtype)
-    return levels[:, None] if axis == _QUANTILES else levels
+    taus = np.array([Fraction(i + offset, count) for i in range(count)], errors.dtype)
+    return taus[:, None] if axis == _QUANTILE_AXIS else taus
 
 
-def _is_below(plan: Plan, errors: np.ndarray) -> np.ndarray:
+def _is_target_below(plan: Plan, errors: NDArray) -> NDArray:
     return errors < 0
 
 
 class QuantileLoss(Loss):
-    def exact(self, case: Case) -> Outputs:
-        return {"gradient": self.evaluate(self.plan(case))["loss"][:, 0]}
+    generator_class = QuantileLossCases
+    trained = ("quantiles",)
+    scale_factors: ClassVar[Mapping[str, Callable[[Case], float]]] = {
+        "averaged over the quantiles": lambda case: 1 / case.sizes()["quantile"],
+        "not divided by κ": lambda case: case.scalars["kappa"] or 1,
+        "summed over the targets": lambda case: case.sizes()["target"],
+        "summed over the batch": lambda case: case.shape[0],
+    }
+
+    @property
+    def has_exact_cases(self) -> bool:
+        return False  # A level such as 1/6 is rounded in every dtype.
 
     def evaluate(self, plan: Plan) -> Outputs:
         errors, kappa = _errors(plan.case), plan.case.scalars["kappa"]
-        slopes = errors.clip(-kappa, kappa) / kappa if kappa else np.sign(errors)
-        weights = quantile_weight(plan.run(_levels, errors), 1 * plan.run(_is_below, errors))
-        return {"loss": -(weights * slopes).sum(_TARGETS) / plan.case.rows["targets"].size}
+        huber_derivatives = errors.clip(-kappa, kappa) / kappa if kappa else np.sign(errors)
+        is_below = plan.run(_is_target_below, errors).astype(int)
+        weights = quantile_weight(plan.run(_taus, errors), is_below)
+        summed = (weights * huber_derivatives).sum(_TARGET_AXIS)
+        return {"loss": -summed / plan.case.rows["targets"].size}
 
-    def read(self, result: Any, arguments: dict[str, Any], case: Case) -> np.ndarray:
-        (slopes,) = backward(result, [arguments["quantiles"]])
-        return 0 * case.rows["quantiles"] if slopes is None else read_output(slopes)[:, None]
+    def exact(self, case: Case) -> Outputs:
+        return {"gradient": self.evaluate(self.plan(case))["loss"][:, 0]}
 
-    def compared(self, case: Case) -> np.ndarray | None:
-        """The absolute error has no one slope at 0."""
-        return None if case.scalars["kappa"] else abs(_errors(case)).min(_TARGETS) > 0
+    def read(self, result: Array, arguments: dict[str, Array], case: Case) -> NDArray:
+        (gradient,) = backward(result, [arguments["quantiles"]])
+        if gradient is None:
+            return np.zeros_like(case.rows["quantiles"])
+        return read_output(gradient)[:, None]
+
+    def compared(self, case: Case) -> NDArray | None:
+        """With κ = 0 the loss is the absolute error, which has no derivative at 0."""
+        return None if case.scalars["kappa"] else abs(_errors(case)).min(_TARGET_AXIS) > 0
 
     def entry(self, output: str, index: tuple[int, ...], case: Case) -> str:
-        return f"∂loss/∂quantiles{[index[0], index[2]]}"
-
-    def scales(self, expected: Callable[[], Outputs], got: Outputs, case: Case) -> list[Scale]:
-        def scale(constant: float, way: tuple[str, ...]) -> Scale:
-            text = ", ".join([f"{constant:.4g} × the reference's", *way])
-            return Scale(lambda case: constant * math.prod(_FACTORS[k](case) for k in way), text)
-
-        fitted = ratio(got, expected())
-        if fitted is None:
-            return [UNSCALED]
-        ways = [way for size in range(len(_FACTORS) + 1) for way in combinations(_FACTORS, size)]
-        constants = [(fitted / scale(1, way).of(case), way) for way in ways]
-        plain = [scale(1, way) for constant, way in constants if abs(constant - 1) < 0.1 and way]
-        return [UNSCALED, *plain, *(scale(*each) for each in constants)]
+        sample, _, quantile = index
+        return f"∂loss/∂quantiles[{sample}, {quantile}]"
 
     def error_growth(self, case: Case, varied: bool) -> float:
         return 2
 
     def rounded_size(self, case: Case, magnitude: float) -> float:
-        """Huber's two parts may cancel, at a slope of 1 or of the whole error over κ."""
-        return (1 + magnitude / (case.scalars["kappa"] or np.inf)) / case.shape[0]
-
-    def settled(self, case: Case) -> Case:
-        """Errors stay so near κ that the room for that cannot hide a slope."""
-        excess = tolerance.magnitude(case) / (_MOST_KAPPAS * case.scalars["kappa"] or np.inf)
-        return case.with_terms(lambda terms: terms / 2 ** np.ceil(np.log2(max(excess, 1))))
+        """Some code adds and subtracts terms as large as error / κ to get a derivative of 1."""
+        kappa = case.scalars["kappa"]
+        largest_term = 1 + magnitude / kappa if kappa else 1
+        return largest_term / case.shape[0]
 
 
-_LEVELS = "weigh quantile i of N by `abs((i + 0.5) / N - (target < quantile))`"
+_FIX_THE_WEIGHTS = "weight quantile i of N by `abs((i + 0.5) / N - (target < quantile))`"
 _FAULTS = by_name(
     Fault(
         "tau-along-targets",
-        "τ runs along the axis of the targets, so all quantiles learn the same number",
-        _LEVELS,
-        replacing(_levels, partial(_levels, axis=_TARGETS)),
+        "τ varies along the axis of the targets instead of the predicted quantiles, so all "
+        "quantiles learn the same number",
+        _FIX_THE_WEIGHTS,
+        replacing(_taus, partial(_taus, axis=_TARGET_AXIS)),
     ),
     Fault(
         "tau-not-midpoint",
-        "τ is i/N or (i + 1)/N, so one quantile is pushed one way only",
-        _LEVELS,
-        replacing(_levels, partial(_levels, first=0), partial(_levels, first=1)),
+        "τ is i/N or (i + 1)/N instead of (i + 0.5)/N, so the first or last quantile is only ever "
+        "pushed in one direction",
+        _FIX_THE_WEIGHTS,
+        replacing(_taus, partial(_taus, offset=0), partial(_taus, offset=1)),
     ),
     Fault(
         "tau-reversed",
-        "the weights follow the sign of quantile − target, so quantile i learns the level 1 − τ",
-        _LEVELS,
-        replacing(_is_below, lambda plan, errors: errors > 0),
+        "the weights use the sign of quantile − target instead of target − quantile, so each "
+        "quantile learns the level 1 − τ",
+        _FIX_THE_WEIGHTS,
+        replacing(_is_target_below, lambda plan, errors: errors > 0),
     ),
 )
 

@@ -1,126 +1,171 @@
-"""References that replay transitions and return a new table."""
+"""Tabular Sarsa, Q-learning and their relatives: their named faults, and the table that each gives.
 
+These references replay a list of transitions and return the updated table. `Tables.evaluate` is
+one n-step learner that covers them all. It calls each part that can go wrong through `plan.run`,
+so that a fault can replace that part (see `tdref.oracle.plan`). A fault's *forms* are the ways
+in which people write it. Per-step arrays are [time, 1], so a step is read as `[t, 0]`.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
+from numpy.typing import NDArray
 
+from tdref.arrays import Array
 from tdref.maths import control_steps, steps
 from tdref.maths.tabular import epsilon_greedy
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import ends, targets, windows
 from tdref.oracle.families.base import Outputs, Reference, with_shape
+from tdref.oracle.families.drawing.tables import MOST_AMPLIFICATION, TableCases
 from tdref.oracle.form import read_output
-from tdref.oracle.plan import Plan
+from tdref.oracle.plan import Plan, Stage
 
-MOST_AMPLIFICATION = 8
-
-
-def entry_of(plan: Plan, table: np.ndarray, t: int) -> tuple[int, ...]:
-    """The entry that row t visits."""
-    names = ("coins", "states", "actions") if table.ndim == 3 else ("states", "actions")
-    return tuple(plan.case.rows[name][t, 0] for name in names[: table.ndim])
+_UPDATED, _OTHER = 0, 1  # Double Q-learning's two tables, relative to the step's coin.
 
 
-def next_value(plan: Plan, table: np.ndarray, t: int) -> float:
+def entry_of(plan: Plan, table: NDArray, t: int) -> tuple[int, ...]:
+    """The index of the table's entry that step t updates."""
+    names = {1: ["states"], 2: ["states", "actions"], 3: ["coins", "states", "actions"]}
+    return tuple(plan.case.rows[name][t, 0] for name in names[table.ndim])
+
+
+def next_value(plan: Plan, table: NDArray, t: int) -> float:
+    """Sarsa's value of the next state. The other methods replace this function."""
     return table[plan.case.rows["next_states"][t, 0], plan.case.rows["next_actions"][t, 0]]
 
 
-def _next_max(plan: Plan, table: np.ndarray, t: int) -> float:
+def _next_max(plan: Plan, table: NDArray, t: int) -> float:
     return table[plan.case.rows["next_states"][t, 0]].max()
 
 
-def _next_mean(plan: Plan, table: np.ndarray, t: int) -> float:
+def _next_mean(plan: Plan, table: NDArray, t: int) -> float:
     values = table[plan.case.rows["next_states"][t, 0]]
     return values @ epsilon_greedy(values, epsilon=plan.case.scalars["epsilon"])
 
 
-def _next_double(plan: Plan, table: np.ndarray, t: int, picker: int = 0, scorer: int = 1) -> float:
-    """Table 0 is the one that the coin chose to train."""
-    both = table[:, plan.case.rows["next_states"][t, 0]]
-    coin = plan.case.rows["coins"][t, 0]
-    return both[coin ^ scorer, both[coin ^ picker].argmax()]
+def _next_double(
+    plan: Plan, table: NDArray, t: int, selector: int = _UPDATED, evaluator: int = _OTHER
+) -> float:
+    coin, next_state = plan.case.rows["coins"][t, 0], plan.case.rows["next_states"][t, 0]
+    updated_and_other = table[[coin, 1 - coin], next_state]
+    return updated_and_other[evaluator, updated_and_other[selector].argmax()]
 
 
-_VALUATIONS = {"max": _next_max, "state": _next_max, "mean": _next_mean, "double": _next_double}
+_NEXT_VALUES: dict[str, Stage] = {
+    "taken": next_value,
+    "max": _next_max,
+    "state": _next_max,  # A table of state values has one entry to take the maximum of.
+    "mean": _next_mean,
+    "double": _next_double,
+}
 
 
-def _discount(plan: Plan, window: list[int]) -> float:
+def _bootstrap_discount(plan: Plan, window: list[int]) -> float | NDArray:
     return plan.gamma ** len(window)
 
 
-def error(plan: Plan, table: np.ndarray, window: list[int]) -> float:
-    """The error of the window's first entry."""
-    last, rewards = (
-        window[-1],
-        sum(plan.gamma**k * plan.rewards[t, 0] for k, t in enumerate(window)),
-    )
-    rest, discount = plan.run(next_value, table, last), plan.run(_discount, window)
-    target = steps.td_target(rewards, rest, discount, plan.terminal[last, 0])
-    return steps.error(target, table[entry_of(plan, table, window[0])])
+def error(plan: Plan, table: NDArray, window: list[int]) -> float:
+    """The n-step TD error of the first of these consecutive steps."""
+    first, last = window[0], window[-1]
+    rewards = sum(plan.gamma**delay * plan.rewards[t, 0] for delay, t in enumerate(window))
+    value, discount = plan.run(next_value, table, last), plan.run(_bootstrap_discount, window)
+    target = steps.td_target(rewards, value, discount, plan.terminal[last, 0])
+    return steps.error(target, table[entry_of(plan, table, first)])
 
 
-def _flushed(plan: Plan) -> np.ndarray:
-    """The rows at which waiting steps are updated with a short window."""
+def _flushes(plan: Plan) -> NDArray:
+    """Where the steps that still wait for n rewards are updated with the rewards they have."""
     return plan.stop | plan.last_row
 
 
 @dataclass(frozen=True)
 class Tables(Reference):
-    bootstrap: str = "taken"  # How the next state is valued.
+    # How the next state is valued.
+    bootstrap: Literal["taken", "max", "state", "mean", "double"] = "taken"
 
+    generator_class = TableCases
     layouts = ("T",)
+    is_tabular = True
 
     @property
     def table(self) -> str:
+        """The name of the table's parameter."""
         return next(iter(self.parameters))
 
+    @property
+    def per_step_names(self) -> list[str]:
+        return []
+
     def arguments(self, case: Case) -> dict[str, Any]:
-        coins = {"coins": case.rows["coins"][:, 0]} if "coins" in case.rows else {}
-        return super().arguments(case) | coins | {"transitions": case.raw("transitions")}
+        arguments = super().arguments(case) | {"transitions": case.raw("transitions")}
+        if "coins" in arguments:
+            arguments["coins"] = arguments["coins"][:, 0]
+        return arguments
 
     def plan(self, case: Case) -> Plan:
-        return super().plan(case).with_step(next_value, _VALUATIONS.get(self.bootstrap, next_value))
+        return super().plan(case).with_stage(next_value, _NEXT_VALUES[self.bootstrap])
 
     def evaluate(self, plan: Plan) -> Outputs:
-        table, scalars = plan.case.tables[self.table].copy(), plan.case.scalars
-        flushed, waiting = plan.run(_flushed)[:, 0], []
+        table = plan.case.tables[self.table].copy()
+        n, alpha = plan.case.scalars.get("n", 1), plan.case.scalars["alpha"]
+        flushes = plan.run(_flushes)[:, 0]
+        waiting: list[int] = []  # The steps that have not been updated yet.
         for t, stop in enumerate(plan.stop[:, 0]):
             waiting.append(t)
-            while len(waiting) == scalars.get("n", 1) or (waiting and flushed[t]):
+            while len(waiting) == n or (waiting and flushes[t]):
                 delta = plan.run(error, table, waiting)
                 entry = entry_of(plan, table, waiting.pop(0))
-                table[entry] = control_steps.updated(table[entry], delta, scalars["alpha"])
+                table[entry] = control_steps.updated(table[entry], delta, alpha)
             if stop:
                 waiting.clear()
         return {"table": table}
 
     def error_growth(self, case: Case, varied: bool) -> float:
+        """Every step rounds, and later updates magnify that by at most `MOST_AMPLIFICATION`."""
         length, alpha = case.shape[0], case.scalars["alpha"]
         amplification = min(MOST_AMPLIFICATION, 1 + MOST_AMPLIFICATION * length * alpha)
-        return amplification * length / (1 if varied else 4)
+        worst_case = amplification * length
+        # Only the right method is known to be stable on the case, so it needs less room.
+        return worst_case if varied else worst_case / 4
 
-    def read(self, result: Any, arguments: dict[str, Any], case: Case) -> np.ndarray:
+    def read(self, result: Array, arguments: dict[str, Array], case: Case) -> NDArray:
         return with_shape(read_output(result), case.tables[self.table].shape)
 
     def entry(self, output: str, index: tuple[int, ...], case: Case) -> str:
         return f"new {self.table}{list(index)}"
 
+    def step_and_column(self, position: tuple[int, ...], case: Case) -> tuple[int, int]:
+        return case.shape[0] - 1, 0  # An entry of the table belongs to no single step.
+
+    def hidden_rows(self, case: Case, asked: Collection[str]) -> set[str]:
+        return {"actions", "next_actions"} if self.bootstrap == "state" else set()
+
 
 def _drop_steps(plan: Plan, kind: str) -> Plan:
-    kept = ~ends.rows_of(plan, kind)[:, 0]
-    return plan.with_step(error, lambda p, table, window: kept[window[0]] * error(p, table, window))
+    is_dropped = ends.rows_of(plan, kind)[:, 0]
+
+    def error_unless_dropped(plan: Plan, table: NDArray, window: list[int]) -> float:
+        return 0.0 if is_dropped[window[0]] else error(plan, table, window)
+
+    return plan.with_stage(error, error_unless_dropped)
 
 
-def _misdiscount(plan: Plan, kind: str) -> Plan:
-    rows, n = ends.rows_of(plan, kind)[:, 0], plan.case.scalars["n"]
-    return plan.with_step(_discount, lambda p, w: p.gamma ** (n if rows[w[-1]] else len(w)))
+def _discount_by_n(plan: Plan, kind: str) -> Plan:
+    """A window that ends at this kind of step discounts by γⁿ, even if it is shorter."""
+    is_affected, n = ends.rows_of(plan, kind)[:, 0], plan.case.scalars["n"]
+
+    def discount(plan: Plan, window: list[int]) -> float | NDArray:
+        return plan.gamma ** (n if is_affected[window[-1]] else len(window))
+
+    return plan.with_stage(_bootstrap_discount, discount)
 
 
 def _forget_waiting_steps(plan: Plan, kind: str) -> Plan:
-    return plan.with_step(_flushed, lambda plan: _flushed(plan) & ~ends.rows_of(plan, kind))
+    return plan.with_stage(_flushes, lambda plan: _flushes(plan) & ~ends.rows_of(plan, kind))
 
 
 AT_ENDS = (
@@ -131,18 +176,22 @@ AT_ENDS = (
 )
 _OF_WINDOWS = (
     windows.CROSSES_EPISODE.written(forms(ends.leak, kind=ends.ENDS)),
-    windows.NOT_POWERED.written(replacing(_discount, lambda plan, window: plan.gamma)),
-    windows.SHORT_WINDOW.written(forms(_misdiscount, kind=windows.SHORTENED_BY)),
+    windows.NOT_POWERED.written(replacing(_bootstrap_discount, lambda plan, window: plan.gamma)),
+    windows.SHORT_WINDOW.written(forms(_discount_by_n, kind=windows.SHORTENED_BY)),
     Fault(
         "n-step-tail-not-flushed",
         "the last n − 1 steps of an episode are never updated",
-        "at an episode's end, update every waiting step with the rewards that remain",
+        "at an episode's end, update each of those steps with the rewards that remain",
         forms(_forget_waiting_steps, kind=ends.ENDS),
     ),
 )
 USES_MAX = targets.USES_MAX.written(replacing(next_value, _next_max))
 _DOUBLE_AS_PLAIN = targets.DOUBLE_AS_PLAIN.written(
-    replacing(next_value, partial(_next_double, picker=1), partial(_next_double, scorer=0))
+    replacing(
+        next_value,
+        partial(_next_double, selector=_OTHER),
+        partial(_next_double, evaluator=_UPDATED),
+    )
 )
 
 REFERENCES = (

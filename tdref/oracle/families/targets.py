@@ -1,19 +1,32 @@
-"""References that bootstrap from a table of next action values."""
+"""Sarsa, Q-learning and related targets: their named faults, and the numbers that each one gives.
+
+These targets first reduce a state's action values to one value, such as their maximum. After
+that they are ordinary n-step returns or λ-returns, and so have those faults too.
+
+A `Plan` describes possibly wrong code, and a fault's *forms* are functions that change a plan (see
+`tdref.oracle.plan`). The forms here edit the action values, so that the right reduction gives
+what the wrong code gives. For example, ignoring `legal` is the same as making every action legal.
+"""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tdref
 from tdref.oracle.case import SUCCESSORS, Case
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
 from tdref.oracle.families import sums
 from tdref.oracle.families.base import Outputs
+from tdref.oracle.families.drawing.action_values import ActionValueCases
+from tdref.oracle.families.drawing.generator import CaseGenerator
 from tdref.oracle.families.windows import OF_WINDOWS, Windows, window
 from tdref.oracle.plan import Plan, next_rows
 
-# What each reference values a state by. A case belongs to the first whose inputs it has.
-_INPUTS = {
+# The function that values a state from each set of inputs. The first whose inputs a case has is
+# used. A scripted environment gets only the case, so the case itself must be enough to decide.
+_REQUIRED_INPUTS = {
     "double_q_targets": {"next_q", "next_target_q"},
     "expected_sarsa_targets": {"next_q", "next_policy"},
     "sarsa_targets": {"next_q", "next_actions"},
@@ -23,123 +36,129 @@ _INPUTS = {
     "categorical_targets": {"next_probs", "atoms"},
     "quantile_targets": {"next_quantiles"},
 }
+_OPTIONAL_INPUTS = {"legal", "next_online_probs"}
 
 
-def successor_values(case: Case) -> np.ndarray:
-    """What the case's reference bootstraps from at each row."""
-    known, zeros = case.rows | case.scalars | case.tables, np.zeros(case.shape)
-    for reference, names in _INPUTS.items():
-        if names <= known.keys():
-            given = known.keys() & {*names, "legal", "next_online_probs"}
-            return getattr(tdref, reference)(zeros, gamma=1, **{k: known[k] for k in given})
-    return known.get("next_values", zeros)
+def successor_values(case: Case) -> NDArray:
+    """The value of each step's next state. That is its target with a reward of 0 and γ = 1."""
+    inputs, zeros = case.rows | case.scalars | case.tables, np.zeros(case.shape)
+    for function, required in _REQUIRED_INPUTS.items():
+        if required <= inputs.keys():
+            given = {name: inputs[name] for name in inputs.keys() & (required | _OPTIONAL_INPUTS)}
+            return getattr(tdref, function)(zeros, gamma=1, **given)
+    return inputs.get("next_values", zeros)
 
 
-def state_values(case: Case) -> np.ndarray:
-    """Like `successor_values`, for the state that each row starts from."""
+def state_values(case: Case) -> NDArray:
+    """The value of each step's own state, computed in the same way."""
     rows = case.rows
-    own = {SUCCESSORS[name]: rows[name] for name in rows if SUCCESSORS.get(name) in rows}
-    return successor_values(case.with_rows(**own))
+    own_as_next = {SUCCESSORS[name]: rows[name] for name in rows if SUCCESSORS.get(name) in rows}
+    return successor_values(case.with_rows(**own_as_next))
 
 
-def valued(plan: Plan, **rows: np.ndarray) -> Plan:
-    """The plan with the values that its case gives, once it has these rows."""
+def with_state_values(plan: Plan, **rows: NDArray) -> Plan:
+    """The plan with these arrays put into its case, and its values computed from that case."""
     case = plan.case.with_rows(**rows)
     return plan._replace(case=case, values=state_values(case), next_values=successor_values(case))
 
 
-def edited(plan: Plan, name: str, edit: Callable[[np.ndarray], np.ndarray]) -> Plan:
-    """A change of the array `name` in every state, and so of its successor."""
-    both = plan.case.rows.keys() & {name, SUCCESSORS[name]}
-    return valued(plan, **{each: edit(plan.case.rows[each]) for each in both})
+def edited(plan: Plan, name: str, edit: Callable[[NDArray], NDArray]) -> Plan:
+    """Apply `edit` to the array `name`, and to the matching array of the next states."""
+    rows = plan.case.rows
+    names = rows.keys() & {name, SUCCESSORS[name]}
+    return with_state_values(plan, **{each: edit(rows[each]) for each in names})
 
 
 def use_one_estimate(plan: Plan, used: str, unused: str) -> Plan:
+    """Overwrite one of Double Q-learning's two estimates with the other."""
     rows = plan.case.rows
     if used not in rows or unused not in rows:
         return plan
-    return valued(plan, **{unused: rows[used], SUCCESSORS[unused]: rows[SUCCESSORS[used]]})
+    copies = {unused: rows[used], SUCCESSORS[unused]: rows[SUCCESSORS[used]]}
+    return with_state_values(plan, **copies)
 
 
 class Targets(Windows):
-    derived = ()  # type: ignore[assignment]
+    generator_class: ClassVar[type[CaseGenerator]] = ActionValueCases
+    derived = ()
 
     def plan(self, case: Case) -> Plan:
-        return valued(super().plan(case))
+        return with_state_values(super().plan(case))
 
     def evaluate(self, plan: Plan) -> Outputs:
         return {"returns": plan.run(window)}
 
 
 class QLambda(sums.Returns):
-    derived = ()  # type: ignore[assignment]
+    generator_class = ActionValueCases
+    derived = ()
 
     def plan(self, case: Case) -> Plan:
-        return valued(super().plan(case))
+        return with_state_values(super().plan(case))
 
 
 def _act_greedily(plan: Plan) -> Plan:
     rows, greedy = plan.case.rows, {}
-    for q, action, policy in (
+    for action_values, actions, policy in (
         ("q_values", "actions", "policy"),
         ("next_q", "next_actions", "next_policy"),
     ):
-        greedy[action] = rows[q].argmax(-1)
-        greedy[policy] = np.eye(rows[q].shape[-1])[greedy[action]]
-    return valued(plan, **{name: greedy[name] for name in greedy.keys() & rows})
+        greedy[actions] = rows[action_values].argmax(-1)
+        greedy[policy] = np.eye(rows[action_values].shape[-1])[greedy[actions]]
+    return with_state_values(plan, **{name: greedy[name] for name in greedy.keys() & rows})
 
 
 USES_MAX = Fault(
     "sarsa-uses-max",
-    "the target uses the greedy action in place of the policy's, which makes it Q-learning",
-    "value the next state by the action that was taken there, or by the policy's mean",
+    "the target uses the greedy next action instead of the policy's, which makes it Q-learning",
+    "use the value of the action that was taken in the next state, or for Expected Sarsa the "
+    "mean value under the policy",
     (_act_greedily,),
     early=True,
 )
-
-
 ILLEGAL_ACTION = Fault(
     "illegal-action-in-max",
-    "the maximum runs over actions that are not legal in the next state",
+    "the maximum includes actions that are not legal in the next state",
     "set the values of illegal actions to −inf before the maximum or the argmax",
     forms(edited, name=["legal_now"], edit=[np.ones_like]),
     early=True,
 )
-
-
 DOUBLE_AS_PLAIN = Fault(
     "double-q-as-plain",
-    "one estimate both picks the next action and scores it",
-    "pick the action with the estimate being trained, and score it with the other",
+    "the same network or table both selects the next action and evaluates it",
+    "select the action with the one that is being trained, and evaluate it with the other",
     forms(use_one_estimate, used=["target_q"], unused=["q_values"])
     + forms(use_one_estimate, used=["q_values"], unused=["target_q"]),
     early=True,
 )
 
 
-def _read_late(plan: Plan, also_at_ends: bool) -> Plan:
+def _bootstrap_late(plan: Plan, also_at_ends: bool) -> Plan:
     late = next_rows(plan.next_values, plan.next_values[-1])
-    read = late if also_at_ends else np.where(plan.stop, plan.next_values, late)
-    return sums.from_next_values(plan._replace(next_values=read))
+    next_values = late if also_at_ends else np.where(plan.stop, plan.next_values, late)
+    return sums.from_next_values(plan._replace(next_values=next_values))
 
 
-_READ_LATE = Fault(
+_BOOTSTRAP_LATE = Fault(
     "bootstrap-one-row-late",
-    "a row bootstraps from the value of the next row's successor, two steps ahead",
-    "mix row t's own next value with the return of row t + 1",
-    forms(_read_late, also_at_ends=(True, False)),
+    "each step bootstraps from the state two steps ahead instead of from its next state",
+    "at step t, mix the value of state t + 1 with the return of step t + 1",
+    forms(_bootstrap_late, also_at_ends=(True, False)),
 )
-_OF_Q_LAMBDA = by_name(ILLEGAL_ACTION, _READ_LATE, *sums.AT_ENDS, sums.LEAK, sums.DECAY)
+_OF_Q_LAMBDA = by_name(
+    ILLEGAL_ACTION, _BOOTSTRAP_LATE, *sums.AT_ENDS, sums.LEAK, sums.DECAY, sums.LAST_VALUE_TWICE
+)
 
 
-def targets(name: str, *faults: Fault) -> Targets:
-    return Targets(name, ("returns",), by_name(*faults, *sums.AT_ENDS, *OF_WINDOWS), "targets")
+def _n_step_targets(name: str, *own_faults: Fault) -> Targets:
+    faults = by_name(*own_faults, *sums.AT_ENDS, *OF_WINDOWS)
+    return Targets(name, ("returns",), faults, label="targets")
 
 
 REFERENCES = (
-    targets("sarsa_targets", USES_MAX),
-    targets("q_learning_targets", ILLEGAL_ACTION),
-    targets("expected_sarsa_targets", USES_MAX),
-    targets("double_q_targets", ILLEGAL_ACTION, DOUBLE_AS_PLAIN),
+    _n_step_targets("sarsa_targets", USES_MAX),
+    _n_step_targets("q_learning_targets", ILLEGAL_ACTION),
+    _n_step_targets("expected_sarsa_targets", USES_MAX),
+    _n_step_targets("double_q_targets", ILLEGAL_ACTION, DOUBLE_AS_PLAIN),
     QLambda("q_lambda_returns", ("returns",), _OF_Q_LAMBDA),
 )

@@ -1,33 +1,42 @@
-"""The reference that spreads a sequence's score and its KL penalty over tokens."""
+"""Per-token rewards for RLHF: their named faults, and the numbers that each one gives.
+
+Each kept token's reward is minus a KL penalty, and a sequence's last kept token also gets its
+score. `TokenRewards.evaluate` calls each part that can go wrong through `plan.run`, so that a
+fault can replace that part (see `tdref.oracle.plan`). Arrays are [token, sequence].
+"""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, replacing
-from tdref.oracle.families.base import Outputs, Reference
+from tdref.oracle.families.base import Outputs
+from tdref.oracle.families.tokens import MaskedReference
 from tdref.oracle.form import Form
 from tdref.oracle.plan import Plan
 
 
-def penalty(plan: Plan) -> np.ndarray:
+def penalty(plan: Plan) -> NDArray:
     return plan.case.scalars["kl_coef"] * plan.case.rows["kl"]
 
 
-def penalised(plan: Plan) -> Any:
+def penalised(plan: Plan) -> NDArray | bool:
+    """Which tokens get the penalty."""
     return plan.case.rows["mask"]
 
 
-def scored(plan: Plan) -> np.ndarray:
-    """The token of each sequence that gets its score."""
+def scored(plan: Plan) -> NDArray:
+    """The index of the token that gets each sequence's score."""
     mask = plan.case.rows["mask"]
     return len(mask) - 1 - mask[::-1].argmax(0)
 
 
-class TokenRewards(Reference):
+class TokenRewards(MaskedReference):
+    """A case repeats each sequence's score at every token. The functions get it only once."""
+
     def form(self, layout: str, array: str, dtype: str, device: str | None) -> Form:
         return replace(super().form(layout, array, dtype, device), per_sequence=("scores",))
 
@@ -39,57 +48,61 @@ class TokenRewards(Reference):
 
     def evaluate(self, plan: Plan) -> Outputs:
         is_scored = np.arange(plan.case.shape[0])[:, None] == plan.run(scored)
-        scores = is_scored * plan.case.rows["scores"][-1]
-        return {"rewards": scores - plan.run(penalised) * plan.run(penalty)}
+        scores = np.where(is_scored, plan.case.rows["scores"][-1], 0)
+        return {"rewards": scores - np.where(plan.run(penalised), plan.run(penalty), 0)}
 
-    def compared(self, case: Case) -> np.ndarray | None:
-        """Masked tokens too, since sums often read them. Not a sequence that keeps none."""
+    def compared(self, case: Case) -> NDArray | None:
+        """Masked tokens too, since later sums often read them. But no sequence that keeps none."""
         return np.broadcast_to(case.rows["mask"].any(0), case.shape)
 
     def error_growth(self, case: Case, varied: bool) -> float:
         return 1 + case.scalars["kl_coef"]
 
 
-def _misplaced(plan: Plan, where: str) -> np.ndarray:
-    mask, last = plan.case.rows["mask"], plan.case.shape[0] - 1
-    return {
-        "after": np.minimum(scored(plan) + 1, last),
-        "at the end": np.full(mask.shape[1], last),
-        "by count": mask.sum(0) - 1,
-        "after the count": np.minimum(mask.sum(0), last),
-    }[where]
+def _final_position(plan: Plan) -> NDArray:
+    tokens, sequences = plan.case.shape
+    return np.full(sequences, tokens - 1)
+
+
+def _after_last_kept(plan: Plan) -> NDArray:
+    return np.minimum(scored(plan) + 1, _final_position(plan))
+
+
+def _count_minus_one(plan: Plan) -> NDArray:
+    return plan.case.rows["mask"].sum(0) - 1
+
+
+def _count(plan: Plan) -> NDArray:
+    return np.minimum(plan.case.rows["mask"].sum(0), _final_position(plan))
 
 
 _FAULTS = by_name(
     Fault(
         "kl-on-masked-tokens",
-        "masked tokens get a KL penalty, which counts wherever rewards are summed without the mask",
+        "masked tokens get a KL penalty, which is counted wherever rewards are summed without the "
+        "mask",
         "multiply the penalty by the mask",
         replacing(penalised, lambda plan: True),
     ),
     Fault(
         "kl-wrong-sign",
-        "KL is added to the reward, which pushes the policy away from the reference policy",
+        "the KL term is added to the reward, which pushes the policy away from the reference "
+        "policy",
         "subtract `kl_coef * kl`, where `kl` is log π − log π_ref",
         replacing(penalty, lambda plan: -penalty(plan)),
     ),
     Fault(
         "score-past-last-token",
-        "the score lies after the last kept token, where the mask hides it",
+        "the score is placed after the last kept token, where the mask hides it",
         "add the score at the last token that the mask keeps",
-        replacing(
-            scored,
-            *(
-                partial(_misplaced, where=where)
-                for where in ("after", "at the end", "after the count")
-            ),
-        ),
+        replacing(scored, _after_last_kept, _final_position, _count),
     ),
     Fault(
         "score-at-token-count",
-        "the last token is found by counting the kept ones, which misses left padding and gaps",
+        "the last token's index is computed as `mask.sum() - 1`, which is wrong with left padding "
+        "or gaps",
         "find the last position at which the mask is set",
-        replacing(scored, partial(_misplaced, where="by count")),
+        replacing(scored, _count_minus_one),
     ),
 )
 REFERENCES = (TokenRewards("token_rewards", ("rewards",), _FAULTS),)

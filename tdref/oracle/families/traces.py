@@ -1,8 +1,12 @@
-"""References that spread each error over a table by eligibility traces."""
+"""Tabular methods with eligibility traces: their named faults, and the table that each one gives.
 
-from typing import Any
+`Traces.evaluate` is one learner that covers TD(λ), Sarsa(λ), Watkins's Q(λ) and true online TD(λ).
+It calls each part that can go wrong through `plan.run`, so that a fault can replace that part (see
+`tdref.oracle.plan`). Per-step arrays are [time, 1], so a step is read as `[t, 0]`.
+"""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdref.maths import control_steps
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
@@ -11,67 +15,89 @@ from tdref.oracle.families.base import Outputs
 from tdref.oracle.plan import Change, Plan
 
 
-def _mark(traces: np.ndarray, entry: Any, kind: str, alpha: float) -> None:
+def _mark(traces: NDArray, entry: tuple[int, ...], kind: str, alpha: float) -> None:
+    """Raise the trace of the visited entry, in place."""
     if kind == "dutch":
         traces[entry] = control_steps.dutch_mark(traces[entry], alpha, True)
     elif kind == "accumulating":
         traces[entry] = control_steps.accumulating_mark(traces[entry], True)
-    else:
-        traces[entry[0]] = control_steps.clearing_mark(traces[entry[0]], False, kind == "clearing")
+    else:  # A "clearing" trace is a replacing one that also zeroes the state's other actions.
+        state = entry[0]
+        traces[state] = control_steps.clearing_mark(traces[state], False, kind == "clearing")
         traces[entry] = control_steps.replacing_mark(traces[entry], True)
 
 
-def _credit(plan: Plan, marked: np.ndarray, decayed: np.ndarray) -> np.ndarray:
+def _traces_for_update(plan: Plan, marked: NDArray, decayed: NDArray) -> NDArray:
     return marked
 
 
-def _restarts(plan: Plan) -> np.ndarray:
-    """The rows after which true online TD(λ) forgets its old value."""
+def _forgets_old_value(plan: Plan) -> NDArray:
+    """The steps after which true online TD(λ) sets its old value to 0."""
     return plan.stop | plan.terminal
 
 
-def _judged(plan: Plan) -> np.ndarray:
-    """The rows at which Watkins's method asks whether the next action explores."""
+def _tests_for_exploration(plan: Plan) -> NDArray:
+    """The steps at which Watkins's method cuts the traces if the next action is not greedy."""
     return np.ones_like(plan.stop)
 
 
-def _judging_table(plan: Plan, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    return before
+def _table_for_greedy_test(plan: Plan, before_update: NDArray, after_update: NDArray) -> NDArray:
+    return before_update
 
 
-def _is_greedy(plan: Plan, values: np.ndarray, action: int) -> bool:
-    return values[action] == values.max()
+def _is_greedy(plan: Plan, action_values: NDArray, action: int) -> bool:
+    return action_values[action] == action_values.max()
 
 
 class Traces(tables.Tables):
+    @property
+    def _is_watkins(self) -> bool:
+        return self.bootstrap == "max"
+
     def evaluate(self, plan: Plan) -> Outputs:
         rows, scalars, table = plan.case.rows, plan.case.scalars, plan.case.tables[self.table]
+        # Only true online TD(λ) has no `trace` option. Its traces are Dutch.
         kind, alpha = scalars.get("trace", "dutch"), scalars["alpha"]
-        gamma, restarts = plan.run(sums.sum_discount), plan.run(_restarts)[:, 0]
-        judged = plan.run(_judged)[:, 0] & (self.bootstrap == "max")
+        gamma_of_traces = plan.run(sums.sum_discount)
+        forgets_old_value = plan.run(_forgets_old_value)[:, 0]
+        tests_for_exploration = plan.run(_tests_for_exploration)[:, 0]
+
         traces, old_value = np.zeros_like(table), 0.0
         for t, stop in enumerate(plan.stop[:, 0]):
             entry, delta = tables.entry_of(plan, table, t), plan.run(tables.error, table, [t])
+            # How far the last update moved this value. True online TD(λ) corrects for it.
             drift = table[entry] - old_value if kind == "dutch" else 0
-            old_value = 0 if restarts[t] else plan.run(tables.next_value, table, t)
+            old_value = 0 if forgets_old_value[t] else plan.run(tables.next_value, table, t)
+
             _mark(traces, entry, kind, alpha)
-            decayed = control_steps.decayed(traces, gamma, plan.lam, False, False)
-            credit = plan.run(_credit, traces, decayed)
-            before, table = table, control_steps.credited(table, delta + drift, credit, alpha)
+            decayed = control_steps.decayed(traces, gamma_of_traces, plan.lam, False, False)
+            used = plan.run(_traces_for_update, traces, decayed)
+            before, table = table, control_steps.credited(table, delta + drift, used, alpha)
             table[entry] = control_steps.true_online_update(
-                before[entry], delta, drift, credit[entry], alpha, True
+                before[entry], delta, drift, used[entry], alpha, True
             )
-            traces = decayed * ~stop
-            if judged[t]:
-                values = plan.run(_judging_table, before, table)[rows["next_states"][t, 0]]
-                traces *= plan.run(_is_greedy, values, rows["next_actions"][t, 0])
+
+            traces = np.zeros_like(decayed) if stop else decayed
+            if self._is_watkins and tests_for_exploration[t]:
+                tested = plan.run(_table_for_greedy_test, before, table)
+                next_state, next_action = rows["next_states"][t, 0], rows["next_actions"][t, 0]
+                if not plan.run(_is_greedy, tested[next_state], next_action):
+                    traces = np.zeros_like(traces)
         return {"table": table}
 
     def styles(self, asked: frozenset[str]) -> tuple[Change, ...]:
-        if self.bootstrap == "max":
-            return replacing(_judged, lambda p: ~p.terminal, lambda p: ~ends.rows_of(p, "ended"))
-        if "trace" not in self.parameters:
-            return replacing(_restarts, lambda plan: _restarts(plan) | ends.rows_of(plan, "ended"))
+        """Choices at an episode's end, which matter only if a fault lets the traces survive it."""
+        if self._is_watkins:
+            return replacing(
+                _tests_for_exploration,
+                lambda plan: ~plan.terminal,
+                lambda plan: ~ends.rows_of(plan, "ended"),
+            )
+        if "trace" not in self.parameters:  # True online TD(λ).
+            return replacing(
+                _forgets_old_value,
+                lambda plan: _forgets_old_value(plan) | ends.rows_of(plan, "ended"),
+            )
         return ()
 
 
@@ -79,42 +105,44 @@ _OF_TRACES = (
     *tables.AT_ENDS,
     Fault(
         "trace-not-reset",
-        "traces outlive their episode, so it gets credit for the next one",
-        "zero every trace after a step with `terminated | truncated`",
+        "the traces are not reset at an episode's end, so the next episode's errors also update "
+        "this episode's states",
+        "set every trace to 0 after a step with `terminated | truncated`",
         forms(ends.leak, kind=ends.ENDS),
     ),
     sums.DECAY.written(sums.UNDISCOUNTED),
     Fault(
         "trace-decayed-before-update",
-        "traces decay between the mark and the update, which scales every update by γλ",
-        "mark the trace, update the table, and only then decay",
-        replacing(_credit, lambda plan, marked, decayed: decayed),
+        "the traces decay after the visited entry's trace is raised and before the table is "
+        "updated, which scales every update by γλ",
+        "raise the visited entry's trace, then update the table, and only then decay the traces",
+        replacing(_traces_for_update, lambda plan, marked, decayed: decayed),
     ),
 )
-_OF_CUTS = (
+_OF_WATKINS = (
     Fault(
         "watkins-trace-not-cut",
-        "traces survive an exploring action",
-        "zero every trace when the next action is not greedy",
-        replacing(_judged, lambda plan: np.zeros_like(plan.stop)),
+        "the traces are kept after an action that is not greedy",
+        "set every trace to 0 when the next action is not greedy",
+        replacing(_tests_for_exploration, lambda plan: np.zeros_like(plan.stop)),
     ),
     Fault(
         "watkins-cut-after-update",
-        "the next action is judged greedy or not on the table that this step has already changed",
+        "whether the next action is greedy is decided after this step has changed the table",
         "decide whether it is greedy before the update",
-        replacing(_judging_table, lambda plan, before, after: after),
+        replacing(_table_for_greedy_test, lambda plan, before_update, after_update: after_update),
     ),
     Fault(
         "watkins-tie-not-greedy",
-        "an action that ties for the maximum counts as exploring unless it is the first of the tie",
+        "of several actions that tie for the maximum, only the first counts as greedy",
         "compare the next action's value with the maximum, not its index with the argmax",
-        replacing(_is_greedy, lambda plan, values, action: action == values.argmax()),
+        replacing(_is_greedy, lambda plan, action_values, action: action == action_values.argmax()),
     ),
 )
 
 REFERENCES = (
     Traces("sarsa_lambda", ("table",), by_name(tables.USES_MAX, *_OF_TRACES)),
-    Traces("watkins_q_lambda", ("table",), by_name(*_OF_TRACES, *_OF_CUTS), bootstrap="max"),
+    Traces("watkins_q_lambda", ("table",), by_name(*_OF_TRACES, *_OF_WATKINS), bootstrap="max"),
     Traces("td_lambda", ("table",), by_name(*_OF_TRACES), bootstrap="state"),
     Traces("true_online_td_lambda", ("table",), by_name(*_OF_TRACES), bootstrap="state"),
 )

@@ -1,8 +1,12 @@
-"""References that sum the next n rewards: TD errors and n-step returns."""
+"""TD errors and n-step returns: their named faults, and the numbers that each one gives.
 
-from typing import Any
+A step's *window* is the n steps whose rewards it sums. An episode's end, or the rollout's, makes
+it shorter. A `Plan` describes possibly wrong code. A fault's *forms* are functions that change a
+plan's inputs or replace its function `window` (see `tdref.oracle.plan`).
+"""
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tdref
 from tdref.oracle.case import Case
@@ -11,11 +15,17 @@ from tdref.oracle.families import ends, sums
 from tdref.oracle.families.base import Outputs
 from tdref.oracle.plan import Plan
 
-_POWER = "discount it by γ to the power of the number of rewards in the window"
+_FIX_THE_POWER = "discount the bootstrap value by γ to the power of the number of rewards summed"
 
 
-def window(plan: Plan) -> np.ndarray:
-    return tdref.n_step_returns(**sums.summed(plan), n=plan.case.scalars.get("n", 1))
+def _n(case: Case) -> int | NDArray:
+    """One number, or one for each step. A one-step reference has no `n`."""
+    return (case.scalars | case.rows).get("n", 1)
+
+
+def window(plan: Plan) -> NDArray:
+    """Each step's n-step return."""
+    return tdref.n_step_returns(**sums.equivalent_arguments(plan), n=_n(plan.case))
 
 
 class Windows(sums.Returns):
@@ -23,59 +33,62 @@ class Windows(sums.Returns):
         return sums.outputs(plan, plan.run(window))
 
     def error_growth(self, case: Case, varied: bool) -> float:
-        # Not n: a right subject may take the difference of two whole returns.
-        return super().error_growth(case, varied) if "n" in case.scalars else 1
+        if "n" not in case.scalars | case.rows:
+            return 1
+        # More than n, because right code may subtract one full return from another.
+        return super().error_growth(case, varied)
 
 
-def _mask_by_first_row(plan: Plan) -> Plan:
-    """A window bootstraps unless its first row is terminated, where its last row should decide."""
+def _mask_by_first_step(plan: Plan) -> Plan:
+    """The bootstrap is masked with the flag of the window's first step instead of its last."""
 
-    def masked(plan: Plan) -> np.ndarray:
+    def masked(plan: Plan) -> NDArray:
         return np.where(plan.terminated, plan.rewards, window(plan))
 
-    return ends.bootstrap(plan, "terminated").with_step(window, masked)
+    return ends.bootstrap(plan, "terminated").with_stage(window, masked)
 
 
-def _misdiscount(plan: Plan, powered: bool, kind: str) -> Plan:
-    """Windows that end at these rows discount their bootstrap by γ or γⁿ, whatever their length."""
-    n, before = plan.case.scalars["n"], plan.step(window)
+def _misdiscount(plan: Plan, uses_power_n: bool, kind: str) -> Plan:
+    """A window that ends at this kind of step discounts by γ or γⁿ, whatever its real length."""
+    n, original_window = _n(plan.case), plan.stage(window)
 
-    def misdiscounted(plan: Plan) -> np.ndarray:
-        seen = sums.summed(plan)
-        apart = np.where(ends.rows_of(plan, kind), seen["next_values"], 0)
-        alone: Any = seen | {"rewards": np.zeros_like(apart), "next_values": apart}
-        right, bare = (tdref.n_step_returns(**alone | {"gamma": g}, n=n) for g in (plan.gamma, 1.0))
-        return before(plan) - right + plan.gamma ** (n if powered else 1) * bare
+    def misdiscounted(plan: Plan) -> NDArray:
+        # With rewards of 0, an n-step return is just its discounted bootstrap value.
+        arguments = sums.equivalent_arguments(plan)
+        arguments["next_values"] = np.where(ends.rows_of(plan, kind), arguments["next_values"], 0)
+        arguments["rewards"] = np.zeros_like(arguments["next_values"])
+        discounted = tdref.n_step_returns(**arguments | {"gamma": plan.gamma}, n=n)
+        undiscounted = tdref.n_step_returns(**arguments | {"gamma": 1.0}, n=n)
+        wrong_discount = plan.gamma**n if uses_power_n else plan.gamma
+        return original_window(plan) - discounted + wrong_discount * undiscounted
 
-    return plan.with_step(window, misdiscounted)
+    return plan.with_stage(window, misdiscounted)
 
 
 CROSSES_EPISODE = Fault(
     "n-step-crosses-episode",
-    "the window runs on into the next episode",
+    "the n-step window continues into the next episode",
     "end the window at the first step with `terminated | truncated`",
     sums.LEAK.forms,
 )
 NOT_POWERED = Fault(
     "n-step-gamma-not-powered",
-    "the bootstrap is discounted by γ, however many rewards come before it",
-    _POWER,
-    forms(_misdiscount, powered=[False], kind=["all"]),
+    "the bootstrap value is discounted by γ instead of by γⁿ",
+    _FIX_THE_POWER,
+    forms(_misdiscount, uses_power_n=[False], kind=["all"]),
 )
-SHORTENED_BY = ("all", "truncated", "unfinished")
+SHORTENED_BY = ("all", "truncated", "unfinished")  # The kinds of step that can cut a window short.
 SHORT_WINDOW = Fault(
     "n-step-short-window-discount",
-    "the bootstrap is discounted by γⁿ even where an end has shortened the window",
-    _POWER,
-    forms(_misdiscount, powered=[True], kind=SHORTENED_BY),
+    "the bootstrap value is discounted by γⁿ even where the episode or the rollout ends after "
+    "fewer than n rewards",
+    _FIX_THE_POWER,
+    forms(_misdiscount, uses_power_n=[True], kind=SHORTENED_BY),
 )
-_TERMINAL = ends.TERMINAL_BOOTSTRAP_IN_ROLLOUTS
-OF_WINDOWS = (
-    _TERMINAL.written((*_TERMINAL.forms, _mask_by_first_row)),
-    CROSSES_EPISODE,
-    NOT_POWERED,
-    SHORT_WINDOW,
+_TERMINAL_BOOTSTRAP = ends.TERMINAL_BOOTSTRAP.written(
+    (*ends.TERMINAL_BOOTSTRAP_IN_ROLLOUTS.forms, _mask_by_first_step)
 )
+OF_WINDOWS = (_TERMINAL_BOOTSTRAP, CROSSES_EPISODE, NOT_POWERED, SHORT_WINDOW)
 
 REFERENCES = (
     Windows("td_errors", ("advantages",), by_name(*sums.AT_ENDS), label="td_errors"),
