@@ -4,14 +4,16 @@ import argparse
 import json
 
 from tdref.cli import STATUS
-from tdref.oracle.audit.auditor import examine
+from tdref.oracle.audit.auditor import audit_report
 from tdref.oracle.audit.loading import SETTINGS
 
 
 def renamings(text: str) -> list[tuple[str, str]]:
-    """NAME=KEY, or several of those with commas between."""
-    pairs = [pair.split("=", 1) for pair in text.split(",")]
-    return [(name, key) for name, key in pairs]
+    """Parses NAME=KEY, or several of those with commas between."""
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(name and key for name, _, key in pairs):
+        raise argparse.ArgumentTypeError(f"got {text!r}; expected NAME=KEY, such as rewards=rew")
+    return [(name, key) for name, _, key in pairs]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,14 +23,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--gamma", type=float, help="the discount, unless the file has it")
     parser.add_argument("--lam", type=float, help="the λ of GAE, unless the file has it")
-    parser.add_argument("--critic-lam", type=float, help="the λ of `returns`, if it is another")
-    parser.add_argument("--kl-coef", type=float, help="the weight of `kl` in the rewards")
-    parser.add_argument("--group-size", type=int, metavar="N", help="the responses to one prompt")
     parser.add_argument(
-        "--scale", action=argparse.BooleanOptionalAction, help="GRPO divides by the deviation"
+        "--critic-lam", type=float, help="the λ of `returns`, if it differs from --lam"
+    )
+    parser.add_argument("--kl-coef", type=float, help="the weight of `kl` in the rewards")
+    parser.add_argument(
+        "--group-size", type=int, metavar="N", help="the number of responses to one prompt"
     )
     parser.add_argument(
-        "--variant", nargs="+", action="extend", metavar="NAME", help="a convention that it follows"
+        "--scale",
+        action=argparse.BooleanOptionalAction,
+        help="whether GRPO divides by the standard deviation",
+    )
+    parser.add_argument(
+        "--variant",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="a fault that the run has on purpose",
     )
     parser.add_argument(
         "--names",
@@ -44,9 +56,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = {k: getattr(arguments, k) for k in (*SETTINGS, "group_size", "scale", "variant")}
+    option_names = (*SETTINGS, "group_size", "scale", "variant")
+    options = {name: getattr(arguments, name) for name in option_names}
     names = dict(pair for pairs in arguments.names for pair in pairs)
-    report = examine(arguments.file, names=names, **options)
+    report = audit_report(arguments.file, names=names, **options)
     if arguments.plot is not None:
         report.plot(arguments.plot)
     print(json.dumps(report.as_json()) if arguments.json else report)

@@ -164,7 +164,7 @@ def test_damaged_and_oversized_files(tmp_path, monkeypatch, name):
 
     path.write_bytes(whole)
     monkeypatch.setattr(formats, "MAX_BYTES", 10**5)
-    monkeypatch.setattr(formats, "_npy", None)
+    monkeypatch.setattr(formats, "_read_npy", None)
     monkeypatch.setattr(torch, "load", None)
     with pytest.raises(ValueError, match="uncompressed, and the limit is 100,000"):
         outcome(path)
@@ -210,7 +210,7 @@ DONES = saved(UNLIMITED, view=("bootstrapped_rewards", "values", "dones", "last_
         (RIGHT, {"time_axis": 1}, "It would pass with time_axis=0."),
         (WRONG, {"time_axis": 1}, "Only truncation-as-termination would remain with time_axis=0."),
         (RIGHT, {"gamma": 0.99, "lam": LAM}, f"It would pass with gamma = {GAMMA} and lam = {LAM}"),
-        (RIGHT | {"advantages": -ADVANTAGES}, {}, "sign of its advantages flipped"),
+        (RIGHT | {"advantages": -ADVANTAGES}, {}, "with its sign flipped"),
         (RIGHT | {"advantages": 0.07 * ADVANTAGES}, {}, "are 0.07 times the right ones, plus 0."),
         (RIGHT | {"advantages": ADVANTAGES + RUN["values"]}, {}, "`advantages` were `returns`"),
         (RIGHT | {"returns": ADVANTAGES}, {}, "It would pass without `returns`, so the fault"),

@@ -2,31 +2,28 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from tdref.arrays import Array
-from tdref.oracle.audit.findings import report_of
-from tdref.oracle.audit.groups import examine_groups
-from tdref.oracle.audit.loading import GROUPS, gather
-from tdref.oracle.audit.reading import read
+from tdref.oracle.audit.groups import audit_groups
+from tdref.oracle.audit.loading import GROUPS, SavedRollout, Source, load
+from tdref.oracle.audit.parsing import parse
 from tdref.oracle.audit.report import Audit
+from tdref.oracle.audit.reporting import build_report
 from tdref.oracle.audit.verdict import decide
 from tdref.oracle.diagnose.report import require_pass
 from tdref.oracle.form import one_of
 
-__all__ = ["Audit", "audit", "examine"]
-
-Source = str | os.PathLike[str] | Mapping[str, Any] | None
+__all__ = ["Audit", "audit", "audit_report"]
 
 
 def audit(
     rollout: Source = None,
     /,
     *,
-    gamma: Any = None,
-    lam: Any = None,
+    gamma: float | Array | None = None,
+    lam: float | Array | None = None,
     time_axis: int | None = None,
     variant: str | Sequence[str] | None = None,
     names: Mapping[str, str] | None = None,
@@ -37,9 +34,10 @@ def audit(
     Args:
         rollout: A .npz, .pt or .safetensors file, or a mapping, that holds the arrays.
         gamma: The discount, unless it is among the arrays. A pass needs it.
-        lam: The λ of GAE, likewise. It may be one number for each sequence.
+        lam: The λ of GAE, unless it is among the arrays. It may be one number for each sequence.
         time_axis: The axis of time. Needed for two or more axes, unless it is among the arrays.
-        variant: One or more named conventions that the run follows. It is held to them.
+        variant: The names of the faults that the run has on purpose. It is then compared with
+            the reference as those faults change it.
         names: The key of each array that goes by another name, such as `{"rewards": "rew"}`.
         **arrays: `advantages` or `returns`, and what they were computed from, under the names
             that `tdref.check` offers: `rewards`, `values`, `terminated` and so on.
@@ -52,27 +50,32 @@ def audit(
         Inconclusive: If none is, but not all could be compared. Its `report` says what to add.
     """
     __tracebackhide__ = True
-    options = {"gamma": gamma, "lam": lam, "time_axis": time_axis}
-    return require_pass(examine(rollout, variant=variant, names=names, **options, **arrays))
+    settings = {"gamma": gamma, "lam": lam, "time_axis": time_axis}
+    return require_pass(audit_report(rollout, variant=variant, names=names, **settings, **arrays))
 
 
-def examine(
+def audit_report(
     rollout: Source,
     /,
     *,
     variant: str | Sequence[str] | None = None,
     names: Mapping[str, str] | None = None,
-    **arrays: Any,
+    **arrays: Array,
 ) -> Audit:
-    """The report of `audit`, whatever its verdict."""
-    declared = tuple(dict.fromkeys([variant] if isinstance(variant, str) else variant or ()))
-    saved = gather(rollout, {k: v for k, v in arrays.items() if v is not None}, names or {})
+    """Like `audit`, but it returns the report under every verdict instead of raising."""
+    variants = [variant] if isinstance(variant, str) else variant or ()
+    keywords = {name: array for name, array in arrays.items() if array is not None}
+    saved = load(rollout, keywords, names or {})._replace(declared=tuple(dict.fromkeys(variants)))
     subject = str(rollout) if isinstance(rollout, str | os.PathLike) else "the rollout"
-    with np.errstate(all="ignore"):
-        saved = saved._replace(declared=declared)
+    with np.errstate(all="ignore"):  # Wrong results may hold NaN or infinity.
         if saved.arrays.keys() & GROUPS:
-            return examine_groups(subject, saved)
-        recording = read(saved)
-        for name in declared:
-            one_of("variant", name, recording.faults)
-        return report_of(subject, decide(recording))
+            return audit_groups(subject, saved)
+        return _audit_sums(subject, saved)
+
+
+def _audit_sums(subject: str, saved: SavedRollout) -> Audit:
+    """Audits results that are summed over time: GAE, λ-returns and discounted returns."""
+    rollout = parse(saved)
+    for name in saved.declared:
+        one_of("variant", name, rollout.faults)
+    return build_report(subject, decide(rollout))

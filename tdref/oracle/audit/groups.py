@@ -1,208 +1,240 @@
-"""Audits advantages that measure each response's score against its group."""
+"""Audits GRPO and RLOO, whose advantages compare each response's score with its group's.
+
+The user does not say which estimator the run uses. So the saved advantages are compared with each
+candidate: GRPO, RLOO, and GRPO without its division. The one with the fewest wrong entries is
+reported, unless known faults explain the entries exactly under another.
+"""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from tdref.arrays import is_tensor
-from tdref.oracle.audit.inquiry import Survey
-from tdref.oracle.audit.layout import FINEST, Layout, constant, numbers, one_each, padded
-from tdref.oracle.audit.loading import GROUPS, Saved
-from tdref.oracle.audit.reading import read
-from tdref.oracle.audit.recording import Recording
+from tdref.oracle.audit.context import RowResults
+from tdref.oracle.audit.conversion import FLOAT32_EPSILON, as_scalar
+from tdref.oracle.audit.excerpts import first_position
+from tdref.oracle.audit.group_inputs import GroupInputs, parse_groups
+from tdref.oracle.audit.loading import SavedRollout
 from tdref.oracle.audit.report import Audit, BadRow
-from tdref.oracle.audit.sequences import owners
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.report import Doubt
-from tdref.oracle.diagnose.search import SearchResult, hypotheses, search
+from tdref.oracle.diagnose.search import SearchResult, hypotheses_named, search
 from tdref.oracle.diagnose.tolerance import wrong_entries
 from tdref.oracle.families.base import Reference
 from tdref.oracle.form import one_of
 from tdref.oracle.references import REFERENCES
 
-_IN_FLOAT64 = "scores = scores.double()  # Before the estimator."
-_SUMMED = Doubt(
-    "The advantages follow from the sums of `rewards`, and not from `scores`.",
-    "scores=rewards.sum(-1),  # Only if you mean those, as with a KL penalty in the rewards.",
-)
-_UNSCALED = Doubt(
-    "The scores are centred and not divided by their deviation, as in Dr. GRPO. If you meant "
-    "RLOO, the run has baseline-includes-sample.",
-    "scale=False,  # Or --no-scale. Only if you mean not to divide.",
-)
+_USUAL_EPS = 1e-6  # For the expected value that a report shows. Any usual ε passes.
+# For a pass, advantages must be this close to the exact ones, whatever rounding could explain.
+_RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-2, 1e-3
+_NOISE_OF_EQUAL_SCORES = 0.15  # What float32 can make of a group of equal scores, with that ε.
+_MOST_LONE_RESPONSES = 3  # More responses than this, all alone in their groups, suggest wrong ids.
+
+_USE_FLOAT64 = "scores = scores.double()  # In your code, before the advantages are computed."
 
 
-class _Reading(NamedTuple):
-    """The saved results, held against one estimator."""
+class _GroupComparison(NamedTuple):
+    """One saved output beside what a hypothesis predicts, as [time, column]."""
 
+    expected: np.ndarray
+    wrong: np.ndarray
+    allowance: float
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """One estimator that the run may use.
+
+    Attributes:
+        inputs: What the run saved.
+        score_name: The saved array that the scores come from: "scores" or "rewards".
+        reference: GRPO or RLOO.
+        divides: Whether GRPO divides by the group's standard deviation.
+        epsilon: The machine epsilon that errors are judged by.
+        ddof: The one ddof to accept for that deviation, or None to accept 0 or 1.
+    """
+
+    inputs: GroupInputs
+    score_name: str
     reference: Reference
-    case: Case
-    recording: Recording
-    owner: np.ndarray  # Each row's sequence.
+    divides: bool
     epsilon: float
-    stated: tuple[str, ...] = ()
+    ddof: int | None = None
 
-    def compare(self, hypothesis: Hypothesis, output: str) -> tuple[np.ndarray, np.ndarray, float]:
-        """The right result at each row, where the saved one is wrong, and the allowance."""
-        saved, kept = self.recording.outputs[output].astype(float), self.recording.kept
-        got = np.full(self.case.shape, np.nan)
-        got[self.owner[kept][::-1], 0] = saved[kept][::-1]
-        nearest = self.reference.nearest(hypothesis, self.case, got, self.epsilon, self.stated)
+    def compare(self, hypothesis: Hypothesis, output: str) -> _GroupComparison:
+        rollout, sequence_of, group_of, scores = self.inputs
+        saved, kept = rollout.outputs[output].astype(float), rollout.kept
+        # Take each sequence's first kept entry. Of several assignments, NumPy keeps the last.
+        got = np.full(len(group_of), np.nan)
+        got[sequence_of[kept][::-1]] = saved[kept][::-1]
+        case = Case(
+            {"scores": scores[self.score_name][:, None], "groups": group_of[:, None]},
+            {
+                "scale": self.divides,
+                "ddof": 1 if self.ddof is None else self.ddof,
+                "eps": _USUAL_EPS,
+            },
+        )
+        stated = () if self.ddof is None else ("ddof",)
+        # A range of results is right. This gives the one that is nearest to the saved result.
+        nearest = self.reference.nearest(hypothesis, case, got[:, None], self.epsilon, stated)
         assert nearest is not None
-        right, allowed = nearest[0][self.owner, 0], nearest[1]
-        return right, wrong_entries(right, saved, allowed, kept), allowed
+        per_sequence, allowance = nearest
+        expected = per_sequence[sequence_of, 0]
+        return _GroupComparison(
+            expected, wrong_entries(expected, saved, allowance, kept), allowance
+        )
 
     def wrong(self, hypothesis: Hypothesis) -> np.ndarray:
-        return np.any([self.compare(hypothesis, name)[1] for name in self.recording.outputs], 0)
+        """The entries that are wrong in any saved output."""
+        outputs = self.inputs.rollout.outputs
+        return np.any([self.compare(hypothesis, name).wrong for name in outputs], 0)
 
-    def is_close(self, ddof: int) -> bool:
-        """Whether it needs little of the room for rounding, which is wide where scores are near."""
-        exact = self._replace(case=self.case.with_scalars(ddof=ddof), epsilon=0.0, stated=("ddof",))
-        right = exact.compare(self.standard(), "advantages")[0]
-        saved = self.recording.outputs["advantages"]
-        is_flat = np.maximum(np.abs(right), np.abs(saved)) < 0.15
-        is_close = is_flat | np.isclose(saved, right, rtol=1e-2, atol=1e-3, equal_nan=True)
-        return bool(is_close[self.recording.kept].all())
-
-    def standard(self) -> Hypothesis:
-        declared = self.recording.saved.declared
-        forms = hypotheses(v for k, v in self.reference.faults.items() if k in declared)
+    def baseline(self) -> Hypothesis:
+        """The estimator with the declared faults only, written in the way that fits best."""
+        forms = hypotheses_named(self.reference.faults, self.inputs.rollout.saved.declared)
         return min(forms, key=lambda hypothesis: self.wrong(hypothesis).sum())
 
-    def faults(self) -> SearchResult:
+    def find_faults(self) -> SearchResult:
         def match(hypothesis: Hypothesis) -> Hypothesis | None:
             return None if self.wrong(hypothesis).any() else hypothesis
 
-        return search(self.reference.faults, match, declared=self.recording.saved.declared)
+        return search(self.reference.faults, match, declared=self.inputs.rollout.saved.declared)
 
-
-def examine_groups(subject: str, saved: Saved) -> Audit:
-    """GRPO or RLOO, whichever fits. Advantages are one for each sequence, or for each token."""
-    recording, owner, ids, sources = _read(saved)
-    grpo, rloo = REFERENCES["grpo_advantages"], REFERENCES["rloo_advantages"]
-    scale = bool(constant("scale", saved.arrays["scale"])) if "scale" in saved.arrays else None
-    options = [(grpo, scale)] if scale is not None else [(grpo, True), (rloo, True), (grpo, False)]
-    for name in saved.declared:
-        one_of("variant", name, dict.fromkeys(k for each, _ in options for k in each.faults))
-    cases = [{"scores": scores[:, None], "groups": ids[:, None]} for scores in sources]
-    readings = [
-        _Reading(each, Case(rows, {"scale": scaled, "ddof": 1, "eps": 1e-6}), recording, owner, e)
-        for e in sorted({FINEST, recording.epsilon})
-        for rows in cases
-        for each, scaled in options
-        if each.faults.keys() >= {*saved.declared}
-    ]
-    counts = [each.wrong(each.standard()).sum() for each in readings]
-    reading, found = readings[np.argmin(counts)], SearchResult()
-    if min(counts):
-        named = [(each, found) for each in readings if (found := each.faults())]
-        reading, found = min(
-            named, key=lambda pair: len(pair[1].hypotheses[0].names), default=(reading, found)
+    def is_close_to_exact(self, ddof: int) -> bool:
+        """Whether it fits without the rounding allowance, which is wide if scores are close."""
+        exact = (
+            replace(self, epsilon=0.0, ddof=ddof).compare(self.baseline(), "advantages").expected
         )
+        saved = self.inputs.rollout.outputs["advantages"]
+        is_noise = np.maximum(np.abs(exact), np.abs(saved)) < _NOISE_OF_EQUAL_SCORES
+        is_close = np.isclose(
+            saved, exact, _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE, equal_nan=True
+        )
+        return bool((is_noise | is_close)[self.inputs.rollout.kept].all())
 
-    standard = reading.standard()
-    wrong, sizes = reading.wrong(standard), np.bincount(ids)
-    compared = {name: reading.compare(standard, name) for name in recording.outputs}
-    name = max(compared, key=lambda name: compared[name][1].any())
-    (right, own, allowed), got = compared[name], recording.outputs[name]
-    is_unmasked = owner.size > ids.size and recording.kept.all() and "mask" not in saved.arrays
-    if is_unmasked and got.any() and own.any() and not got[own].any():
-        raise saved.lacks("mask")
+
+def audit_groups(subject: str, saved: SavedRollout) -> Audit:
+    inputs = parse_groups(saved)
+    scale = bool(as_scalar("scale", saved.arrays["scale"])) if "scale" in saved.arrays else None
+    candidate, found = _best_candidate(_candidates(inputs, scale))
+
+    rollout, baseline = inputs.rollout, candidate.baseline()
+    comparisons = {name: candidate.compare(baseline, name) for name in rollout.outputs}
+    output = max(comparisons, key=lambda name: comparisons[name].wrong.any())
+    comparison, got = comparisons[output], rollout.outputs[output]
+    if "mask" not in saved.arrays and _only_padding_is_wrong(inputs, got, comparison.wrong):
+        raise saved.missing_error("mask")
+
+    wrong = candidate.wrong(baseline)
     report = Audit(
         subject=subject,
-        reference=reading.reference.name,
-        compared=int(recording.kept.sum()),
-        declared=[*saved.declared],
+        reference=candidate.reference.name,
+        compared=int(rollout.kept.sum()),
+        declared=list(saved.declared),
         faults=found.names,
-        trusted=[f"that the run has {name} on purpose" for name in saved.declared],
-        unread=[*recording.saved.unread],
-        _recording=recording,
-        _survey=Survey(got - right, wrong, recording.kept),
+        trusted=[f"the run has {name} on purpose" for name in saved.declared],
+        unread=list(rollout.saved.unread),
+        _rollout=rollout,
+        _results=RowResults(got - comparison.expected, wrong, rollout.kept),
     )
-    report.not_covered = ["a group of one"] * bool(sizes.min() > 1)
-    report.not_covered += ["a group whose scores differ"] * (not (wrong.any() or got.any()))
+    if np.bincount(inputs.group_of).min() > 1:
+        report.not_covered.append("a group of one")
+    if not wrong.any() and not got.any():
+        report.not_covered.append("a group whose scores differ")
     if wrong.any():
-        at = divmod(int(own.argmax()), recording.shape[1])
-        score, size = reading.case.rows["scores"][owner[at], 0], sizes[ids[owner[at]]]
-        inputs = {"score": float(score), "group_size": int(size)}
-        index, expected = recording.layout.index(*at), float(right[at])
-        report.first_bad_row = BadRow(name, index, float(got[at]), expected, allowed, inputs)
+        report.first_bad_row = _first_wrong_row(candidate, output, comparison)
     else:
-        report.doubts = [*_doubts(reading, sizes, scale)]
-        report.doubts += [_SUMMED] * (reading.case.rows is not cases[0])
+        report.doubts = list(_doubts(candidate, scale))
     return report
 
 
-def _doubts(reading: _Reading, sizes: np.ndarray, scale: bool | None) -> Iterator[Doubt]:
-    if reading.epsilon > FINEST:
-        yield Doubt("The advantages agree only to half precision.", _IN_FLOAT64)
-    elif not (reading.is_close(ddof=1) or reading.is_close(ddof=0)):
-        reason = "Some advantages are over 1% off, but so could rounding be, with scores so close."
-        yield Doubt(reason, _IN_FLOAT64)
-    if scale is None and not reading.case.scalars["scale"]:
-        yield _UNSCALED
-    if sizes.max() == 1 and sizes.size > 3:
-        reason = "Every response is alone in its group, so no score is measured against another."
-        yield Doubt(reason, "groups=prompt_ids,  # Shared by the responses to one prompt.")
+def _candidates(inputs: GroupInputs, scale: bool | None) -> list[_Candidate]:
+    """The estimators that the run may use, likeliest first."""
+    grpo, rloo = REFERENCES["grpo_advantages"], REFERENCES["rloo_advantages"]
+    estimators = [(grpo, True), (rloo, True), (grpo, False)] if scale is None else [(grpo, scale)]
+    declared = inputs.rollout.saved.declared
+    known = dict.fromkeys(name for reference, _ in estimators for name in reference.faults)
+    for name in declared:
+        one_of("variant", name, known)
+    candidates = [
+        _Candidate(inputs, score_name, reference, divides, epsilon)
+        for epsilon in sorted({FLOAT32_EPSILON, inputs.rollout.epsilon})
+        for score_name in inputs.scores
+        for reference, divides in estimators
+        if reference.faults.keys() >= set(declared)
+    ]
+    if not candidates:
+        raise ValueError(
+            f"variant is {list(declared)}, but no estimator has all of these: some belong to GRPO "
+            "and some to RLOO. Declare only those of the estimator that the run uses."
+        )
+    return candidates
 
 
-def _read(saved: Saved) -> tuple[Recording, np.ndarray, np.ndarray, list[np.ndarray]]:
-    """The results as rows, each row's sequence, each sequence's group, and its scores by source."""
-    given = {"time_axis": -1} | saved.changed(**padded(saved.arrays)).arrays
-    if "advantages" not in given:
-        raise saved.lacks("advantages")
-    paid = {k: numbers(k, given[k]) for k in ("scores", "rewards") if k in given}
-    if not paid:
-        raise saved.lacks("scores", "rewards")
-    shape = numbers("advantages", given["advantages"]).shape
-    if (ids := given.get("groups")) is not saved.arrays.get("groups"):
-        raise ValueError("groups holds lists of uneven lengths; expected one flat list of ids")
-    ids = None if ids is None else np.asarray(ids.cpu() if is_tensor(ids) else ids)
-    bounds = numbers("cu_seqlens", given["cu_seqlens"]) if "cu_seqlens" in given else None
+def _best_candidate(candidates: list[_Candidate]) -> tuple[_Candidate, SearchResult]:
+    """One that fits; or else the one that the fewest faults explain; or else the nearest."""
+    wrong_counts = [each.wrong(each.baseline()).sum() for each in candidates]
+    nearest = candidates[np.argmin(wrong_counts)], SearchResult()
+    if min(wrong_counts) == 0:
+        return nearest
+    explained = [(each, found) for each in candidates if (found := each.find_faults())]
+    return min(explained, key=lambda pair: len(pair[1].hypotheses[0].names), default=nearest)
 
-    # The tokens are those of the largest array. Any other may have one number for each sequence.
-    mask = numbers("mask", given["mask"]) if "mask" in given else np.ones(shape, bool)
-    if len(paid) > 1 and paid["rewards"].shape != mask.shape:
-        del paid["rewards"]
-    tokens = max([np.broadcast_to(0, shape), mask, *paid.values()], key=np.size).shape
-    if ids is None:  # With no mask, the axes may be [prompt, response].
-        size = constant("group_size", given["group_size"])
-        is_flat = "mask" not in given and tokens == shape
-        is_flat &= paid["scores"].size == mask.size if "scores" in paid else shape[-1:] == (size,)
-    else:
-        is_flat = np.prod(tokens) == ids.size
-    layout = Layout.of("advantages", tokens, constant("time_axis", given["time_axis"]))
-    owner = np.arange(np.prod(tokens)).reshape(tokens)
-    if bounds is not None or not (is_flat or len(tokens) < 2):
-        owner = layout.restore(owners(layout, layout.rows("advantages", owner).shape, bounds))
-    count = owner.max() + 1 if bounds is None else bounds.size - 1
 
-    sources = []
-    for name, array in paid.items():
-        if array.size != count and array.shape == tokens:
-            if mask.shape == tokens:
-                array = np.where(np.isfinite(array) | (mask != 0), array, 0)
-            array = np.bincount(owner[owner >= 0], array[owner >= 0], count)
-        sources.append(one_each(name, array, count).astype(float))
-        if not np.isfinite(array).all():
-            raise ValueError(f"{name} holds a number that is not finite, which spoils its group")
-    if ids is None:
-        if size < 1 or size % 1 or count % size:
-            raise ValueError(f"group_size is {size}; expected a divisor of {count:,} sequences")
-        ids = np.arange(count) // size
-    if ids.dtype == object and None in ids:
-        raise ValueError("groups holds None; expected a number or a string for each sequence")
-    ids = np.unique(one_each("groups", ids, count), return_inverse=True)[1]
+def _only_padding_is_wrong(inputs: GroupInputs, got: np.ndarray, wrong: np.ndarray) -> bool:
+    """Whether there are unmasked tokens, and the wrong ones are all 0, as padding would be."""
+    has_tokens = inputs.sequence_of.size > inputs.group_of.size
+    if not has_tokens or not inputs.rollout.kept.all():
+        return False
+    return bool(got.any() and wrong.any() and not got[wrong].any())
 
-    results: dict[str, Any] = {k: given[k] for k in ("advantages", "returns") if k in given}
-    if np.prod(shape) == count < owner.size:
-        owner, mask = np.arange(count).reshape(shape), np.ones(shape, bool)
-    used = {*results, *paid, "scale", "mask", "cu_seqlens", "time_axis"}
-    used.add(next(name for name in GROUPS if name in given))
-    mask = mask * (owner >= 0) if mask.shape == owner.shape else mask
-    results |= {"rewards": np.zeros(shape), "mask": mask, "time_axis": given["time_axis"]}
-    unread = (*saved.unread, *sorted(given.keys() - used))
-    recording = read(saved._replace(arrays=results, unread=unread))
-    return recording, recording.layout.rows("advantages", owner), ids, sources
+
+def _first_wrong_row(candidate: _Candidate, output: str, comparison: _GroupComparison) -> BadRow:
+    rollout, sequence_of, group_of, scores = candidate.inputs
+    position = first_position(comparison.wrong)
+    sequence = sequence_of[position]
+    return BadRow(
+        output=output,
+        index=rollout.layout.saved_index(*position),
+        got=float(rollout.outputs[output][position]),
+        expected=float(comparison.expected[position]),
+        allowance=comparison.allowance,
+        inputs={
+            "score": float(scores[candidate.score_name][sequence]),
+            "group_size": int(np.count_nonzero(group_of == group_of[sequence])),
+        },
+    )
+
+
+def _doubts(candidate: _Candidate, scale: bool | None) -> Iterator[Doubt]:
+    """The reasons why advantages that all agree still cannot pass."""
+    if candidate.epsilon > FLOAT32_EPSILON:
+        reason = "The advantages agree only to half precision, which could hide a fault."
+        yield Doubt(reason, _USE_FLOAT64)
+    elif not (candidate.is_close_to_exact(ddof=1) or candidate.is_close_to_exact(ddof=0)):
+        yield Doubt(
+            "Some advantages are more than 1% off. The scores in their group are so close together "
+            "that float32 rounding could cause this, but so could a fault.",
+            _USE_FLOAT64,
+        )
+    if scale is None and not candidate.divides:
+        yield Doubt(
+            "Each advantage is the score minus its group's mean, and is not divided by the "
+            "standard deviation. That is right for Dr. GRPO. If you meant RLOO, it is the fault "
+            "baseline-includes-sample.",
+            "scale=False,  # Command line: --no-scale. Only if you mean not to divide.",
+        )
+    sizes = np.bincount(candidate.inputs.group_of)
+    if sizes.max() == 1 and sizes.size > _MOST_LONE_RESPONSES:
+        yield Doubt(
+            "Every response is alone in its group, so no score is compared with another.",
+            "groups=prompt_ids,  # The responses to one prompt must share an id.",
+        )
+    if candidate.score_name == "rewards" and "scores" in candidate.inputs.scores:
+        yield Doubt(
+            "The advantages come from each sequence's sum of `rewards`, not from `scores`.",
+            "scores=rewards.sum(-1),  # Only if you mean that, as when the rewards include KL.",
+        )

@@ -1,108 +1,175 @@
-"""Finds the arrays that an audit reads, in a file, a mapping or keywords."""
+"""Collects the arrays of a saved rollout from a file, a mapping or keyword arguments.
+
+Each array is stored under tdref's name for it. Its contents are not checked here.
+"""
 
 import difflib
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from tdref.arguments import ARGUMENTS
+from tdref.arrays import Array
 from tdref.oracle.audit.formats import read_file
 from tdref.oracle.form import one_of
 
+Source = str | os.PathLike[str] | Mapping[str, Array] | None
+
 OUTPUTS = ("advantages", "normalized_advantages", "returns")
+REWARDS_AND_VALUES = ("rewards", "bootstrapped_rewards", "td_errors", "values", "values_with_last")
 FLAGS = ("terminated", "truncated", "dones", "episode_starts", "continues", "discounts")
-INPUTS = ("rewards", "bootstrapped_rewards", "td_errors", "values", "values_with_last")
-SETTINGS = ("gamma", "lam", "time_axis", "critic_lam", "kl_coef")
 GROUPS = ("groups", "group_size")
+SETTINGS = ("gamma", "lam", "time_axis", "critic_lam", "kl_coef")
+# Every name that an audit reads.
 NAMES = (
-    *OUTPUTS, *INPUTS, "next_values", "last_value", *FLAGS, "last_done", "mask", "cu_seqlens",
-    "scores", "kl", *GROUPS, "scale", *SETTINGS,
+    *OUTPUTS, *REWARDS_AND_VALUES, "next_values", "last_value", *FLAGS, "last_done", "mask",
+    "cu_seqlens", "scores", "kl", *GROUPS, "scale", *SETTINGS,
 )  # fmt: skip
 
+_MOST_KEYS_LISTED = 30
 
-class Saved(NamedTuple):
-    """What a run saved, under the oracle's names, and what the call says of it."""
 
-    arrays: dict[str, Any]
+class SavedRollout(NamedTuple):
+    """What a run saved, as it was saved.
+
+    Attributes:
+        arrays: Arrays and settings, under tdref's names.
+        unread: The other keys that were saved.
+        declared: The faults that the user says the run has on purpose.
+    """
+
+    arrays: dict[str, Array]
     unread: tuple[str, ...] = ()
     declared: tuple[str, ...] = ()
 
-    def lookalikes(self, *names: str) -> list[str]:
-        """A suggestion for each unread key that libraries use for one of these absent names."""
-        synonyms = {name: ARGUMENTS[name].synonyms for name in ARGUMENTS.keys() & names}
+    def mapping_advice(self, *names: str) -> list[str]:
+        """One sentence for each unread key that libraries use for one of these absent names."""
         return [
-            f"If `{key}` holds `{name}`, map it: {mapping_of(name, key)}."
+            f"The key `{key}` was not read. If it holds `{name}`, pass {names_option(name, key)}."
             for name in names
-            for key in self.unread
             if name not in self.arrays
-            and key.lower().rpartition(".")[2] in (name, *synonyms.get(name, "").split())
+            for key in self.unread
+            if _is_synonym(key, name)
         ]
 
-    def lacks(self, *names: str) -> ValueError:
-        """The error for a rollout that has none of `names`."""
-        keys = [*self.arrays, *self.unread]
-        held = ", ".join(map(repr, keys[:30])) + ", …" * (len(keys) > 30) or "nothing"
-        problem = f"the rollout has no {' or '.join(f'`{name}`' for name in names)}; it has {held}."
-        return ValueError(" ".join([problem, *self.lookalikes(*names)]))
-
-    def renamed(self, **new_names: str) -> "Saved":
-        return self._replace(arrays={new_names.get(k, k): v for k, v in self.arrays.items()})
-
-    def changed(self, **arrays: Any) -> "Saved":
-        """With these entries, and without those that are None."""
-        arrays = self.arrays | arrays
-        return self._replace(arrays={k: v for k, v in arrays.items() if v is not None})
-
-
-def mapping_of(name: str, key: str) -> str:
-    """How to map a key, from Python and from a shell."""
-    return f'names={{"{name}": "{key}"}} or --names {name}={key}'
-
-
-def gather(source: Any, keywords: Mapping[str, Any], names: Mapping[str, str]) -> Saved:
-    """The entries of `source` and `keywords`. `names` gives the key for each name that differs."""
-    for name, key in names.items():
-        if name not in NAMES and key in NAMES:
-            raise ValueError(f"names takes tdref's name first: write {mapping_of(key, name)}")
-        one_of("a name in names", name, NAMES)
-    keys = {name: name for name in NAMES if name not in names.values()} | dict(names)
-    if stray := sorted(keywords.keys() - keys.values() - {*NAMES}):
-        close = [
-            f"Did you mean `{name}`?" for name in difflib.get_close_matches(stray[0], NAMES, 1)
+    def missing_error(self, *names: str) -> ValueError:
+        """The error for a rollout that needs one of `names`, and has none of them."""
+        wanted = " or ".join(f"`{name}`" for name in names)
+        keys = list_keys([repr(key) for key in (*self.arrays, *self.unread)]) or "nothing"
+        advice = self.mapping_advice(*names) or [
+            f"Save it, or name the key that holds it, as in {names_option(names[0], 'KEY')}."
         ]
-        advice = Saved({}, (stray[0],)).lookalikes(*NAMES) or close
-        raise TypeError(" ".join([f"audit takes no `{stray[0]}`.", *advice]))
-    if isinstance(source, str | os.PathLike):
-        source = read_file(Path(source), keys.values())
-    if not isinstance(source, Mapping | None):
-        raise TypeError(
-            f"the rollout is a {type(source).__name__}; expected a path, a mapping, "
-            "or arrays passed by name"
-        )
-    entries = dict(_flattened({} if source is None else source, keys.values())) | dict(keywords)
-    found = {name: _unboxed(entries.get(key)) for name, key in keys.items()}
-    saved = Saved(found, tuple(key for key in entries if key not in keys.values())).changed()
+        return ValueError(" ".join([f"the rollout has no {wanted}; it has {keys}.", *advice]))
+
+    def renamed(self, **new_names: str) -> "SavedRollout":
+        """A copy in which each array `old=` has the new name."""
+        arrays = {new_names.get(name, name): array for name, array in self.arrays.items()}
+        return self._replace(arrays=arrays)
+
+    def changed(self, **arrays: Array) -> "SavedRollout":
+        """A copy with these arrays added or replaced. None removes an array."""
+        merged = (self.arrays | arrays).items()
+        return self._replace(arrays={name: array for name, array in merged if array is not None})
+
+
+def names_option(name: str, key: str) -> str:
+    """How a user says that `key` holds the array `name`, in Python and on the command line."""
+    return f'names={{"{name}": "{key}"}} (command line: --names {name}={key})'
+
+
+def list_keys(keys: Sequence[str]) -> str:
+    """The keys with commas between them. A long list is cut short."""
+    listed = ", ".join(keys[:_MOST_KEYS_LISTED])
+    return f"{listed}, ..." if len(keys) > _MOST_KEYS_LISTED else listed
+
+
+def load(source: Source, keywords: Mapping[str, Array], names: Mapping[str, str]) -> SavedRollout:
+    """The entries of `source`, overridden by `keywords`.
+
+    `names` maps tdref's name for an array to the user's key, where the two differ.
+    """
+    _check_names(names)
+    key_of = {name: name for name in NAMES if name not in names.values()} | dict(names)
+    wanted = set(key_of.values())
+    _refuse_unknown_keywords(keywords.keys() - wanted - set(NAMES))
+    entries = _entries_of(source, wanted) | dict(keywords)
+
+    found = {name: _unboxed(entries.get(key)) for name, key in key_of.items()}
+    saved = SavedRollout(
+        arrays={name: array for name, array in found.items() if array is not None},
+        unread=tuple(key for key in entries if key not in wanted),
+    )
     for name, key in names.items():
         if name not in saved.arrays:
-            raise saved.lacks(key)
+            keys = list_keys([repr(each) for each in entries]) or "nothing"
+            raise ValueError(
+                f"`names` says that `{key}` holds `{name}`, but the rollout has no `{key}`; "
+                f"it has {keys}. Correct the key in `names`."
+            )
     return saved
 
 
-def _unboxed(value: Any) -> Any:
-    """`np.savez` writes None as an array with no axes."""
-    is_boxed = isinstance(value, np.ndarray) and value.dtype == object and not value.ndim
-    return value.item() if is_boxed else value
+def _is_synonym(key: str, name: str) -> bool:
+    synonyms = ARGUMENTS[name].synonyms.split() if name in ARGUMENTS else []
+    return key.lower().rpartition(".")[2] in (name, *synonyms)
 
 
-def _flattened(entries: Any, wanted: Collection[str], prefix: str = "") -> Iterator[Any]:
-    """Each key, with its value if that is wanted. A nested key is written "next.reward"."""
+def _check_names(names: Mapping[str, str]) -> None:
+    for name, key in names.items():
+        if name not in NAMES and key in NAMES:
+            raise ValueError(
+                f"in `names`, tdref's name comes first and your key second: write "
+                f"{names_option(key, name)}"
+            )
+        one_of("a name in names", name, NAMES)
+
+
+def _refuse_unknown_keywords(unknown: Collection[str]) -> None:
+    """A misspelled keyword must not be ignored: its array would go untested."""
+    if not unknown:
+        return
+    keyword = min(unknown)
+    meant = [name for name in NAMES if _is_synonym(keyword, name)]
+    meant = meant or difflib.get_close_matches(keyword, NAMES, 1)
+    if meant:
+        advice = f"Did you mean {' or '.join(f'`{name}`' for name in meant)}?"
+    else:
+        advice = f"It takes {', '.join(NAMES)}."
+    raise TypeError(f"tdref.audit takes no `{keyword}` argument. {advice}")
+
+
+def _entries_of(source: Source, wanted: Collection[str]) -> dict[str, Array]:
+    """Every key of the source. Its value is None unless the key is wanted."""
+    if source is None:
+        return {}
+    if isinstance(source, str | os.PathLike):
+        source = read_file(Path(source), wanted)
+    if not isinstance(source, Mapping):
+        raise TypeError(
+            f"the rollout is a {type(source).__name__}; expected a path, a mapping, "
+            "or arrays passed by name, as in tdref.audit(rewards=rewards, ...)"
+        )
+    return dict(_flat_entries(source, wanted))
+
+
+def _flat_entries(
+    entries: Mapping[str, Array], wanted: Collection[str], prefix: str = ""
+) -> Iterator[tuple[str, Array]]:
+    """The entries of nested mappings, with keys such as "next.reward"."""
     for key in entries.keys():  # noqa: SIM118, since a TensorDict iterates over its rows.
         path = f"{prefix}{key}"
+        # Indexing an open .npz file reads the array from disk, and it cannot be a mapping.
         if not isinstance(entries, NpzFile) and isinstance(entries[key], Mapping):
-            yield from _flattened(entries[key], wanted, f"{path}.")
+            yield from _flat_entries(entries[key], wanted, f"{path}.")
         else:
             yield path, entries[key] if path in wanted else None
+
+
+def _unboxed(value: Array) -> Array:
+    """`np.savez` stores None as an object array with no axes. This gives back the None."""
+    is_boxed = isinstance(value, np.ndarray) and value.dtype == object and not value.ndim
+    return value.item() if is_boxed else value

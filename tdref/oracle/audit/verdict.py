@@ -1,144 +1,201 @@
-"""Decides whether a rollout agrees under some fair reading, and if not, what it shows."""
+"""Decides whether a rollout agrees with the reference, and if not, which faults it shows.
+
+A mismatch must be wrong under every reasonable interpretation. So before any fault is named, the
+rollout is tried with normalised advantages, with other correct definitions of `returns`, and with
+other meanings of its flags. A guess about the flags carries a doubt, which prevents a pass.
+
+Everything is first judged at float32 precision. A wider allowance is used only if that gives
+neither agreement nor a full explanation.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tdref.oracle.audit import normalization
-from tdref.oracle.audit.inquiry import Inquiry
-from tdref.oracle.audit.layout import FINEST
-from tdref.oracle.audit.loading import FLAGS, Saved, mapping_of
-from tdref.oracle.audit.naming import name_faults
-from tdref.oracle.audit.reading import read
-from tdref.oracle.audit.recording import Recording
-from tdref.oracle.audit.residuals import noise_floor
+import numpy as np
+
+from tdref.oracle.audit.advice import SAVE_BOTH_FLAGS
+from tdref.oracle.audit.context import AuditContext
+from tdref.oracle.audit.conversion import FLOAT32_EPSILON
+from tdref.oracle.audit.fault_search import find_faults
+from tdref.oracle.audit.loading import SavedRollout, names_option
+from tdref.oracle.audit.parsing import parse
+from tdref.oracle.audit.residuals import estimate_noise_floor
+from tdref.oracle.audit.rollout import ParsedRollout
+from tdref.oracle.audit.scaling import BY_VARIANCE, possible_scalings, scaling_method
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.report import Doubt
 from tdref.oracle.diagnose.search import SearchResult
 from tdref.oracle.families.sums import as_plain_returns, from_next_values
 from tdref.oracle.plan import next_rows
 
-BOTH_FLAGS = "terminated=terminated, truncated=truncated,  # As each row's own step returned them."
-ALREADY_BOOTSTRAPPED = (
-    "If the rewards already hold the bootstrap, as in Stable-Baselines3, pass "
-    f"{mapping_of('bootstrapped_rewards', 'rewards')}."
+_TOO_MANY_TO_FIT_BY_CHANCE = 32  # Rows, under a fitted γ and λ.
+_MOST_GUESSED_ENDS = 0.5  # The largest share of rows that may be taken for unmarked episode ends.
+
+_DONES_MAY_MARK_STARTS = Doubt(
+    "`dones` fits two readings. If it was stored before each step, so that it marks an episode's "
+    f"first row as in CleanRL, the rows are right: pass {names_option('episode_starts', 'dones')}. "
+    "If it is the flag that each row's own step returned, your code reads it one row late "
+    "(done-flag-off-by-one).",
+    SAVE_BOTH_FLAGS,
 )
-_PADDED = Doubt(
-    "The results that are 0 agree only if they are padding, and there is no mask.",
+_ZEROS_MAY_BE_PADDING = Doubt(
+    "Some saved results are exactly 0. They are right only if those rows are padding, but no "
+    "`mask` was saved.",
     "mask=mask,  # True for the rows that count.",
 )
-_TWO_MEANINGS = Doubt(
-    "`dones` fits two readings. If it was stored before the step and so marks an episode's first "
-    f"row, as in CleanRL, the rows agree: pass {mapping_of('episode_starts', 'dones')}. If it is "
-    "the flag that the row's own step returned, the run has done-flag-off-by-one.",
-    BOTH_FLAGS,
+_ENDS_MAY_BE_UNMARKED = Doubt(
+    "Some rows are right only if an episode ends there, but no saved flag marks an end there.",
+    SAVE_BOTH_FLAGS,
 )
 
 
 class Verdict(NamedTuple):
-    inquiry: Inquiry
+    """The outcome of comparing a rollout with the reference.
+
+    Attributes:
+        context: The interpretation of the rollout that the outcome is about.
+        agrees: Whether no row is wrong. Doubts may still prevent a pass.
+        found: The faults that explain the wrong rows, if any do.
+        scaling: How the advantages were normalised, if they were.
+    """
+
+    context: AuditContext
     agrees: bool
     found: SearchResult = SearchResult()
-    scaling: str | None = None  # How its advantages were normalised.
+    scaling: str | None = None
 
     @property
-    def standard(self) -> Hypothesis:
-        """What the rows are held against: the reference, with the run's own parameters."""
-        baseline = self.inquiry.baseline
-        return (
-            baseline._replace(parameters=self.found.hypotheses[0].parameters)
-            if self.found
-            else baseline
-        )
+    def is_explained(self) -> bool:
+        """Whether known faults explain every wrong row."""
+        return bool(self.found) and self.found.explains_all
+
+    @property
+    def expected(self) -> Hypothesis:
+        """What the run should have computed: no undeclared fault, and the run's own γ and λ."""
+        if self.found:
+            return self.context.baseline._replace(parameters=self.found.hypotheses[0].parameters)
+        return self.context.baseline
 
 
-def decide(recording: Recording, most: int = 2) -> Verdict:
-    """The verdict at the finest precision that gives one, with at most `most` faults named."""
-    verdict = _decide(replace(recording, epsilon=FINEST), most)
-    inquiry, finest = verdict.inquiry, verdict.inquiry.recording
-    if verdict.agrees or verdict.scaling or (verdict.found and verdict.found.explains_all):
-        return verdict
-    if recording.epsilon > FINEST:
-        # Rounding would not leave many rows exact under another γ or λ.
-        is_exact = finest.kept.sum() > 32 and Inquiry(replace(finest, scalars={})).agrees
-        return verdict if is_exact else _decide(recording, most)
-    if floor := noise_floor(inquiry.window, inquiry.baseline):
-        return _decide(replace(recording, floor=floor), most)
-    return verdict
+def decide(rollout: ParsedRollout, most_faults: int = 2) -> Verdict:
+    """The verdict on a rollout, with at most `most_faults` faults named."""
+    precise = _decide_at_precision(replace(rollout, epsilon=FLOAT32_EPSILON), most_faults)
+    if precise.agrees or precise.scaling or precise.is_explained:
+        return precise
+    if rollout.epsilon > FLOAT32_EPSILON:
+        if _is_exact_with_other_rates(precise.context.rollout):
+            return precise
+        return _decide_at_precision(rollout, most_faults)
+    if noise_floor := estimate_noise_floor(precise.context.sample, precise.context.baseline):
+        return _decide_at_precision(replace(rollout, noise_floor=noise_floor), most_faults)
+    return precise
 
 
-def _decide(recording: Recording, most: int) -> Verdict:
-    inquiries = []
-    for reading in _styles(recording):
-        inquiries.append(inquiry := Inquiry(reading))
-        if inquiry.agrees:
-            return _once_agreed(inquiry)
-    rivals = [*map(Inquiry, _other_flags(inquiries[0]))]
-    for rival in rivals:
-        if rival.agrees and (verdict := _once_agreed(rival)).agrees:
+def _is_exact_with_other_rates(rollout: ParsedRollout) -> bool:
+    """Whether another γ or λ fits at float32 precision. Then rounding is not the cause."""
+    has_enough_rows = rollout.kept.sum() > _TOO_MANY_TO_FIT_BY_CHANCE
+    return has_enough_rows and AuditContext(replace(rollout, rates={})).agrees
+
+
+def _decide_at_precision(rollout: ParsedRollout, most_faults: int) -> Verdict:
+    contexts = []
+    for context in map(AuditContext, _correct_styles(rollout)):
+        if context.agrees:
+            return _verdict_if_rows_agree(context)
+        contexts.append(context)
+    guesses = [AuditContext(guess) for guess in _guesses_about_flags(contexts[0])]
+    for guess in guesses:
+        if guess.agrees and (verdict := _verdict_if_rows_agree(guess)).agrees:
             return verdict
 
-    verdict = Verdict(inquiries[0], False)
-    for inquiry in inquiries if most else ():
-        found = name_faults(inquiry, most)
+    verdict = Verdict(contexts[0], agrees=False)
+    if most_faults == 0:
+        return verdict
+    for context in contexts:
+        found = find_faults(context, most_faults)
         if found and found.explains_all:
-            others = (name_faults(rival, 1) for rival in rivals)
-            more = [
-                hypothesis for each in others if each.explains_all for hypothesis in each.hypotheses
-            ]
-            return Verdict(inquiry, False, replace(found, hypotheses=[*found.hypotheses, *more]))
-        # Columns that were scaled back may be off for that reason, and so mislead in part.
-        if found and not verdict.found and inquiry.recording.outputs is recording.outputs:
-            verdict = Verdict(inquiry, False, found)
+            return Verdict(context, False, _with_rival_explanations(found, guesses))
+        # If each column's normalisation was undone, wrong rows may have distorted that fit. Then
+        # a fault that explains only some rows is not reliable.
+        has_saved_outputs = context.rollout.outputs is rollout.outputs
+        if found and not verdict.found and has_saved_outputs:
+            verdict = Verdict(context, False, found)
     return verdict
 
 
-def _once_agreed(inquiry: Inquiry) -> Verdict:
-    recording, (*_, gain, offset, _) = inquiry.recording, inquiry.baseline.parameters
-    scaling = None
-    if "gain" in recording.up_to:
-        scaling = normalization.method(recording, gain, offset)
-        is_unstated = scaling is None and recording.scaled == "advantages"
-        if is_unstated or scaling == normalization.BY_VARIANCE:
-            return Verdict(Inquiry(replace(recording, up_to=())), False, scaling=scaling)
-    found = name_faults(inquiry, 0)
-    return Verdict(inquiry, not found, found, scaling)
+def _with_rival_explanations(found: SearchResult, guesses: list[AuditContext]) -> SearchResult:
+    """Adds the faults that explain the rows under a guess, so that only shared ones are named."""
+    hypotheses = list(found.hypotheses)
+    for guess in guesses:
+        rival = find_faults(guess, most=1)
+        if rival.explains_all:
+            hypotheses += rival.hypotheses
+    return replace(found, hypotheses=hypotheses)
 
 
-def _styles(recording: Recording) -> Iterator[Recording]:
-    """Advantages may be normalised, and a critic's target need not be them plus the values."""
-    for scaled in normalization.scalings(recording):
+def _verdict_if_rows_agree(context: AuditContext) -> Verdict:
+    """All checked rows agree. The fitted scale or an unchecked row may still be wrong."""
+    rollout, parameters, scaling = context.rollout, context.baseline.parameters, None
+    if "gain" in rollout.fitted_scaling:
+        scaling = scaling_method(rollout, parameters.gain, parameters.offset)
+        # Only `normalized_advantages` may have a scale that does not follow from these rows.
+        is_unexplained = scaling is None and rollout.scaled_output == "advantages"
+        if is_unexplained or scaling == BY_VARIANCE:
+            unscaled = AuditContext(replace(rollout, fitted_scaling=()))
+            return Verdict(unscaled, agrees=False, scaling=scaling)
+    found = find_faults(context, most=0)
+    return Verdict(context, not found, found, scaling)
+
+
+def _correct_styles(rollout: ParsedRollout) -> Iterator[ParsedRollout]:
+    """The rollout under each correct way to scale its advantages and to define its returns."""
+    may_vary_returns = "returns" in rollout.outputs and rollout.returns_style is None
+    for scaled in possible_scalings(rollout):
         yield scaled
-        if recording.returns_style:  # It was stated.
-            continue
-        if "returns" in recording.outputs and len(recording.outputs) > 1:
+        if may_vary_returns and len(rollout.outputs) > 1:
             note = "`returns` holds the plain discounted returns, not advantages plus values."
             yield replace(scaled, returns_style=as_plain_returns, notes=(*scaled.notes, note))
-        if "returns" in recording.outputs and "next_values" in recording.held:
-            note = "`returns` holds λ-returns from `next_values` alone, as with two critics."
+        if may_vary_returns and "next_values" in rollout.names:
+            note = "`returns` holds λ-returns computed from `next_values`, without `values`."
             yield replace(scaled, returns_style=from_next_values, notes=(*scaled.notes, note))
 
 
-def _other_flags(inquiry: Inquiry) -> Iterator[Recording]:
-    """What else the flags may mean, or which flags may be missing. None of these can pass."""
-    recording = inquiry.recording
-    flags, rows, saved = recording.held & {*FLAGS, "mask"}, recording.rows, recording.saved
+def _guesses_about_flags(context: AuditContext) -> Iterator[ParsedRollout]:
+    """The rollout with another meaning for its flags, or with flags that were not saved."""
+    rollout = context.rollout
+    flags = rollout.flag_names | (rollout.names & {"mask"})
+    if rollout.flag_names == {"dones"}:
+        as_starts = rollout.saved.renamed(dones="episode_starts")
+        yield from _parsed_again(rollout, as_starts, _DONES_MAY_MARK_STARTS)
+    if not flags:
+        nonzero = next(iter(rollout.outputs.values())) != 0
+        has_zeros_at_an_edge = not (nonzero[0].all() and nonzero[-1].all())
+        if nonzero.any() and has_zeros_at_an_edge:
+            masked = rollout.saved.changed(mask=rollout.layout.to_saved_shape(nonzero))
+            yield from _parsed_again(rollout, masked, _ZEROS_MAY_BE_PADDING)
+    if flags <= {"terminated"}:
+        inputs, wrong = rollout.inputs, context.row_results(context.baseline).wrong
+        # After a time limit, the next row belongs to a new episode and has another value.
+        before_reset = inputs["next_values"] != next_rows(inputs["values"], 0)
+        yield from _with_guessed_flag(rollout, "truncated", wrong & before_reset)
+        if not flags:
+            yield from _with_guessed_flag(rollout, "terminated", wrong)
 
-    def reread(other: Saved, doubt: Doubt) -> Iterator[Recording]:
-        precision: dict[str, Any] = {"epsilon": recording.epsilon, "floor": recording.floor}
-        return _styles(replace(read(other), doubts=(doubt,), **precision))
 
-    if flags - {"mask"} == {"dones"}:
-        yield from reread(saved.renamed(dones="episode_starts"), _TWO_MEANINGS)
-    elif flags <= {"terminated"}:
-        filled = next(iter(recording.outputs.values())) != 0
-        if not flags and filled.any() and not filled[[0, -1]].all():
-            yield from reread(saved.changed(mask=recording.layout.restore(filled)), _PADDED)
-        wrong = inquiry.survey(inquiry.baseline).wrong
-        resets = wrong & (rows["next_values"] != next_rows(rows["values"], 0))
-        reason = "Some rows agree only if they end an episode, and no flag says so."
-        for flag, ends in (("truncated", resets), ("terminated", wrong))[: 2 - len(flags)]:
-            if ends.any() and ends.mean() <= 0.5:
-                yield replace(
-                    recording, rows=rows | {flag: ends}, doubts=(Doubt(reason, BOTH_FLAGS),)
-                )
+def _parsed_again(
+    rollout: ParsedRollout, saved: SavedRollout, doubt: Doubt
+) -> Iterator[ParsedRollout]:
+    """`saved` in each correct style, at the precision of `rollout`."""
+    other = replace(
+        parse(saved), doubts=(doubt,), epsilon=rollout.epsilon, noise_floor=rollout.noise_floor
+    )
+    return _correct_styles(other)
+
+
+def _with_guessed_flag(
+    rollout: ParsedRollout, name: str, ends: np.ndarray
+) -> Iterator[ParsedRollout]:
+    if ends.any() and ends.mean() <= _MOST_GUESSED_ENDS:
+        inputs = rollout.inputs | {name: ends}
+        yield replace(rollout, inputs=inputs, doubts=(_ENDS_MAY_BE_UNMARKED,))

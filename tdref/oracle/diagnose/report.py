@@ -100,11 +100,11 @@ class Report:
         return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
     def _inconclusive_paragraphs(self) -> list[list[str]]:
-        remedies = dict.fromkeys(doubt.remedy for doubt in self.doubts)
+        remedies = [textwrap.indent(remedy, "  ") for remedy in self._remedies()]
         return [
             _wrap_each([doubt.reason for doubt in self.doubts]),
             _wrap_each(self._remarks()),
-            [self._remedy_heading, *(textwrap.indent(remedy, "  ") for remedy in remedies)],
+            [self._remedy_heading, *remedies],
         ]
 
     def _mismatch_paragraphs(self) -> list[list[str]]:
@@ -148,6 +148,10 @@ class Report:
         if self.not_covered:
             remarks.append(f"Not covered: {'; '.join(self.not_covered)}.")
         return remarks
+
+    def _remedies(self) -> list[str]:
+        """What to do about an inconclusive verdict. These are not wrapped."""
+        return list(dict.fromkeys(doubt.remedy for doubt in self.doubts))
 
     def _explanation(self, causes: list[str]) -> list[str]:
         """Sentences that say why it is a mismatch. `causes` has one for each named fault."""
