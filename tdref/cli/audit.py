@@ -26,6 +26,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--critic-lam", type=float, help="the λ of `returns`, if it differs from --lam"
     )
+    parser.add_argument(
+        "--second-critic",
+        action="store_const",
+        const=True,
+        help="`next_values` comes from another network than `values`",
+    )
+    parser.add_argument(
+        "--no-time-limits",
+        dest="truncated",
+        action="store_const",
+        const=False,
+        help="no episode reaches a time limit, so the file has no `truncated`",
+    )
+    parser.add_argument(
+        "--no-terminations",
+        dest="terminated",
+        action="store_const",
+        const=False,
+        help="no episode terminates, so the file has no `terminated`",
+    )
     parser.add_argument("--kl-coef", type=float, help="the weight of `kl` in the rewards")
     parser.add_argument(
         "--group-size", type=int, metavar="N", help="the number of responses to one prompt"
@@ -56,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    option_names = (*SETTINGS, "group_size", "scale", "variant")
+    option_names = (*SETTINGS, "group_size", "scale", "variant", "terminated", "truncated")
     options = {name: getattr(arguments, name) for name in option_names}
     names = dict(pair for pairs in arguments.names for pair in pairs)
     report = audit_report(arguments.file, names=names, **options)

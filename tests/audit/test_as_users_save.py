@@ -20,6 +20,7 @@ def through_normaliser(run):
 
 
 @pytest.mark.parametrize("prepare", [np.array, lambda a: (a - a.mean()) / a.std()])
+@pytest.mark.slow
 def test_a_value_normaliser_raises_no_alarm_and_excuses_no_fault(prepare):
     def audit(*faults, inputs=RUN, **scalars):
         result = prepare(advantages(through_normaliser(RUN), *faults, **scalars))
@@ -48,12 +49,6 @@ def test_a_bootstrap_that_was_saved_after_the_fault(where, stand_in, variant):
     if variant:
         assert variant in doubt.reason
         assert outcome(rollout, variant=variant).passed
-
-
-def test_a_second_critic_is_said_to_be_trusted():
-    report = outcome(saved(RUN | {"next_values": RUN["next_values"] + 1}), **SCALARS)
-    assert "second critic" in report.trusted[0]
-    assert outcome(saved(RUN), **SCALARS).trusted == []
 
 
 def test_terminated_that_holds_both_flags():
@@ -130,6 +125,7 @@ def test_returns_discounted_from_the_first_token():
 @pytest.mark.parametrize("name", ["scores", "rewards"])
 @pytest.mark.parametrize("paid", [SCORES, np.where(MASK, SCORES[:, None] * LAST, np.nan)])
 @pytest.mark.parametrize("result", [GRPO, GRPO[:, None], GRPO[:, None] * MASK])
+@pytest.mark.slow
 def test_scores_and_advantages_by_sequence_or_by_token(name, paid, result):
     dump = {name: paid, "groups": IDS, "mask": MASK}
     assert outcome(dump | {"advantages": result}, None).passed

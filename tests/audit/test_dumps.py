@@ -1,5 +1,7 @@
 """What trainers of language models save: scores, group ids, packed rows and KL."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -106,6 +108,7 @@ def test_one_wrong_token_and_a_flat_group_that_keeps_its_score():
         ({"groups": None, "group_size": 5}, "expected a divisor of 24"),
         ({"scores": None}, "no `scores` or `rewards`"),
         ({"scores": SCORES * np.nan}, "not finite"),
+        ({"scores": np.where(np.arange(24) == 5, np.inf, SCORES)}, "inf for sequence 5"),
     ],
 )
 def test_bad_input(changes, message):
@@ -121,6 +124,7 @@ def returns_of(rewards, gamma=1.0):
 
 
 @pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.slow
 def test_scores_and_kl_with_no_critic(is_packed):
     def audit(rewards):
         raw = returns_of(rewards)
@@ -134,7 +138,7 @@ def test_scores_and_kl_with_no_critic(is_packed):
         return outcome(dump, None, scores=SCORES, kl_coef=0.05, gamma=1)
 
     assert audit(SCORES[:, None] * LAST - 0.05 * KL).passed
-    assert audit(SCORES[:, None] * LAST + 0.05 * KL).verdict == "mismatch"
+    assert audit(SCORES[:, None] * LAST + 0.05 * KL).faults == ["kl-wrong-sign"]
     assert audit(SCORES[:, None] * np.roll(LAST, 1, 1) - 0.05 * KL).verdict == "mismatch"
 
 
@@ -145,3 +149,62 @@ def test_another_lam_for_the_critic():
     dump |= {"advantages": returns_of(errors, 0.5), "returns": returns_of(errors, 0.9) + values}
     assert outcome(dump, None, critic_lam=0.9).passed
     assert outcome(dump, None).verdict == outcome(dump, None, critic_lam=1).verdict == "mismatch"
+
+
+def leaving_out_nan(scores, estimator):
+    """Each group's advantages from its other scores, and 0 for a score of NaN."""
+    result, scored = np.zeros_like(scores), ~np.isnan(scores)
+    result[scored] = estimator((), scores[scored], IDS[scored])
+    return result
+
+
+@pytest.mark.parametrize("shape", ["by sequence", "by token"])
+@pytest.mark.parametrize("reference", ["grpo_advantages", "rloo_advantages"])
+def test_a_score_of_nan_is_left_out_of_its_group(shape, reference):
+    scores, estimator = SCORES.copy(), getattr(language, reference)
+    for group in (0, 3, 4):  # This leaves three scores, one score and none.
+        scores[np.flatnonzero(group == IDS)[0]] = np.nan
+
+    def audit(advantages):
+        return outcome(SHAPES[shape](advantages) | {"scores": scores}, None)
+
+    right = leaving_out_nan(scores, estimator)
+    assert (audit(right).verdict, audit(right).reference) == ("pass", reference)
+    if (shape, reference) == ("by sequence", "grpo_advantages"):
+        as_zero = audit(estimator((), np.nan_to_num(scores), IDS))
+        assert (as_zero.verdict, as_zero.faults) == ("mismatch", [])
+        assert "NaN" in as_zero.hints[0]
+        poisoned = audit(np.where(np.isnan(scores), np.nan, right))
+        assert (poisoned.wrong == np.isnan(scores)).all()
+        json.dumps(poisoned.as_json(), allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("gamma", "sums_padding", "is_packed"),
+    [
+        (1, True, False),
+        (1, False, False),
+        (1, False, True),
+        pytest.param(0.9, False, False, marks=pytest.mark.slow),
+    ],
+)
+def test_kl_on_masked_tokens_is_named(gamma, sums_padding, is_packed):
+    kept = MASK & ((np.arange(9) % 3 != 1) | LAST)  # Tool output lies between the turns.
+
+    def audit(penalised, **options):
+        rewards = SCORES[:, None] * LAST - 0.05 * KL * penalised
+        returns, running = np.zeros_like(rewards), 0
+        for t in reversed(range(9)):
+            returns[:, t] = running = rewards[:, t] + gamma * running
+        dump = {"kl": KL, "mask": kept, "returns": returns}
+        if is_packed:
+            dump = {name: array[MASK] for name, array in dump.items()} | {"cu_seqlens": BOUNDS}
+        return outcome(dump, None, scores=SCORES, kl_coef=0.05, gamma=gamma, **options)
+
+    leaking = MASK | sums_padding
+    assert "kl-on-masked-tokens" in audit(leaking).faults
+    assert "kl-on-masked-tokens" not in audit(kept).faults
+    if gamma == 1:
+        assert audit(leaking).faults == ["kl-on-masked-tokens"]
+        assert audit(leaking, variant="kl-on-masked-tokens").passed
+        assert audit(kept).passed

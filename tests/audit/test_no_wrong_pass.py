@@ -57,6 +57,7 @@ def test_a_critic_so_large_that_rounding_hides_the_rewards(dtype, size):
         assert not outcome(rollout, gamma=gamma, lam=0.95).passed
 
 
+@pytest.mark.slow
 def test_errors_that_each_pass_for_rounding_and_add_up():
     penalties, mask = np.full(4096, -5e-5), np.ones(4096)
     rewards = penalties + (np.arange(4096) == 4095)
@@ -164,6 +165,7 @@ def test_a_keyword_that_is_no_name_is_refused_and_unread_keys_are_listed(tmp_pat
     assert report.unread == report.as_json()["unread"] == ["ret"]
     assert "Not read: ret." in str(report)
     assert "returns=ret" in str(report)
+    assert report.verdict == "inconclusive"
 
 
 def test_a_mask_taken_as_terminal_without_a_critic():

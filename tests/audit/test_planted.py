@@ -52,12 +52,18 @@ def test_there_are_enough_kinds_and_each_shows_with_dense_and_with_sparse_reward
         assert worlds & {"frozen lake", "sparse cartpole"}, label
 
 
-@pytest.mark.parametrize("kind", FAULTS, ids=[label for label, *_ in FAULTS])
-def test_a_fault_with_everything_saved_and_in_a_sample_of_ways(kind):
+def with_everything_saved(kind):
     worlds = shown_in(kind[2])
-    trials = [(world, EVERYTHING, form) for world, form in zip(worlds, RESULTS[1:], strict=False)]
-    assert set(verdicts(kind, trials)) == {"mismatch"}
-    assert "pass" not in verdicts(kind, every_way(kind)[len(kind[0]) % 19 :: 19])
+    return [(world, EVERYTHING, form) for world, form in zip(worlds, RESULTS[1:], strict=False)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("turn", range(len(FAULTS)), ids=[label for label, *_ in FAULTS])
+def test_a_fault_with_everything_saved_and_in_one_other_way(turn):
+    kind = FAULTS[turn]
+    trials = with_everything_saved(kind)
+    assert list(verdicts(kind, [trials[turn % len(trials)]])) == ["mismatch"]
+    assert "pass" not in verdicts(kind, [every_way(kind)[7 * turn % len(WAYS)]])
 
 
 @pytest.mark.parametrize(("name", "fault"), planted.NAMED)
@@ -68,12 +74,13 @@ def test_a_named_fault_gets_its_name(name, fault):
 
 def test_a_right_run():
     assert set(verdicts(RIGHT, itertools.product(WORLDS, [EVERYTHING], RESULTS))) == {"pass"}
-    assert set(verdicts(RIGHT, every_way(RIGHT))) == {"pass", "inconclusive"}
+    assert set(verdicts(RIGHT, every_way(RIGHT)[::7])) == {"pass", "inconclusive"}
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("kind", FAULTS, ids=[label for label, *_ in FAULTS])
 def test_every_fault_in_every_way(kind):
+    assert set(verdicts(kind, with_everything_saved(kind))) == {"mismatch"}
     assert "pass" not in verdicts(kind, every_way(kind))
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.audit.runs import SCALARS, advantages, collect, outcome
+from tests.audit.runs import FULL, SCALARS, advantages, collect, outcome, saved
 
 OFF_BY_ONE, AMBIGUOUS = "done-flag-off-by-one", "`dones` fits two readings"
 
@@ -46,12 +46,46 @@ def test_only_a_fault_under_both_meanings_is_named():
     assert OFF_BY_ONE in report.hints[0]
 
 
+def flattened(run, order, view, *faults):
+    rollout = saved(run, *faults, view=view)
+    return {name: array.ravel(order) for name, array in rollout.items()} | SCALARS
+
+
 @pytest.mark.parametrize(
-    ("order", "hint"), [("C", "(48, 6), and time_axis=0"), ("F", "(6, 48), and time_axis=1")]
+    ("order", "view"),
+    [
+        ("C", FULL),
+        ("F", ("rewards", "values", "terminated")),
+        pytest.param("F", FULL, marks=pytest.mark.slow),
+        pytest.param("C", ("rewards", "values", "dones", "last_value"), marks=pytest.mark.slow),
+        ("F", ("bootstrapped_rewards", "values_with_last", "episode_starts", "last_done")),
+    ],
 )
-def test_the_shape_of_a_flattened_batch_is_found(order, hint):
-    run = collect(steps=48, columns=6, truncations=0)
-    flat = {name: run[name].ravel(order) for name in ("rewards", "values", "terminated")}
-    report = outcome(flat | {"advantages": advantages(run).ravel(order)})
-    assert report.faults == []
-    assert report.hints == [f"It would pass with its flat arrays reshaped to {hint}."]
+def test_a_right_batch_that_was_flattened_is_inconclusive(order, view):
+    report = outcome(flattened(collect(48, 6, truncations=0), order, view))
+    shape, axis = ((48, 6), 0) if order == "C" else ((6, 48), 1)
+    assert (report.verdict, report.faults) == ("inconclusive", [])
+    assert report.doubts[0].remedy.startswith(f"time_axis={axis},")
+    assert str(shape) in report.doubts[0].remedy
+    assert report.wrong.shape == report.unverifiable.shape == (288,)
+
+
+def test_a_wrong_batch_that_was_flattened_is_still_a_mismatch():
+    assert outcome(flattened(collect(23, 3), "C", FULL, "terminal-bootstrap")).verdict == "mismatch"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_normalised_batch_that_was_flattened(order):
+    rollout = flattened(collect(67, 4099), order, FULL)
+    raw = rollout["advantages"]
+    report = outcome(rollout | {"advantages": (raw - raw.mean()) / raw.std()})
+    assert report.verdict == "inconclusive"
+    assert "4,099 environments of 67 steps" in report.doubts[0].reason
+
+
+def test_an_inverted_flag_is_no_hint_if_it_leaves_most_rows_unchecked():
+    run = collect(truncations=0)
+    rollout = saved(run, "stale-last-value", view=("rewards", "values", "continues", "last_value"))
+    report = outcome(rollout, **SCALARS)
+    assert (report.faults, report.hints) == (["stale-last-value"], [])

@@ -218,6 +218,7 @@ DONES = saved(UNLIMITED, view=("bootstrapped_rewards", "values", "dones", "last_
         (RIGHT, {"variant": "stale-last-value"}, "It would pass without `variant`."),
     ],
 )
+@pytest.mark.slow
 def test_a_slip_in_the_call_gets_a_hint_and_no_name(rollout, options, hint):
     report = outcome(rollout, **options)
     assert (report.passed, report.faults) == (False, [])
@@ -230,6 +231,7 @@ def test_swapped_flags_may_be_the_files_or_the_codes():
     assert "It would pass with `terminated` and `truncated` swapped." in report.hints
 
 
+@pytest.mark.slow
 def test_the_single_file_recipe(capsys):
     runpy.run_path(f"{RECIPES}/audit_single_file.py")
     assert "matches tdref.gae on all 512 rows" in capsys.readouterr().out
@@ -332,6 +334,7 @@ def test_the_command(tmp_path, capsys):
         assert (status, list(found)) == (2, ["error"])
 
 
+@pytest.mark.slow
 def test_memory_grows_no_faster_than_the_steps():
     rows = benchmark.report((40_000, 400_000)).splitlines()[2:]
     small, large = (float(row.split("|")[-2]) for row in rows)

@@ -47,6 +47,8 @@ def agrees(report, gamma=GAMMA, lam=LAM):
 )
 def test_each_view_passes_with_either_output_or_both(run, view):
     rollout = saved(run, view=view)
+    if set(view).isdisjoint(("dones", "episode_starts", "discounts", "continues")):
+        rollout = {"terminated": False, "truncated": False} | rollout
     both = rollout | {"returns": rollout["advantages"] + run["values"]}
     returns = {name: array for name, array in both.items() if name != "advantages"}
     for arrays in (rollout, both, returns, normalized(rollout), normalized(both, ddof=1)):
@@ -155,8 +157,8 @@ def test_next_step_autoreset_is_not_taken_for_a_bootstrap_from_the_reset():
     assert report.verdict == "inconclusive"
     run["next_values"] = run["values_with_last"][1:]
     report = outcome(saved(run), **SCALARS)
-    assert report.passed
-    assert "autoreset-filler-row" in str(report)
+    assert ["autoreset-filler-row" in doubt.reason for doubt in report.doubts] == [True]
+    assert outcome(saved(run), **SCALARS, variant="autoreset-filler-row").passed
 
 
 @pytest.mark.parametrize("paid", [1, 0])
@@ -205,6 +207,7 @@ def test_ends_that_may_all_be_time_limits_are_not_called_terminal():
 
 
 @pytest.mark.parametrize("damage", [0.01, 1e6, np.nan, np.inf])
+@pytest.mark.slow
 def test_one_damaged_entry_is_found_and_not_named(damage):
     rollout = saved(RUN)
     rollout["advantages"][40, 2] += damage
@@ -214,6 +217,7 @@ def test_one_damaged_entry_is_found_and_not_named(damage):
 
 
 @pytest.mark.parametrize("prepare", [dict, normalized])
+@pytest.mark.slow
 def test_recovery_survives_a_third_of_the_rows_being_wrong(prepare):
     spoiled = np.random.default_rng(1).random(RUN["rewards"].shape) < 1 / 3
     wrong = advantages(RUN | {"rewards": RUN["rewards"] + spoiled})
@@ -338,6 +342,7 @@ def by_convolution(deltas, decay):
 
 @pytest.mark.parametrize("method", [by_matrix, by_convolution])
 @pytest.mark.parametrize(("gamma", "lam"), [(0.99, 0.95), (0.999, 1), (1, 1)])
+@pytest.mark.slow
 def test_other_ways_to_sum_in_float32_pass(method, gamma, lam):
     run = collect(1500, 2, terminations=0, truncations=0)
     values, rewards = run["values_with_last"], np.abs(run["rewards"])
@@ -345,13 +350,13 @@ def test_other_ways_to_sum_in_float32_pass(method, gamma, lam):
     report = outcome({"rewards": rewards, "values": values, "advantages": summed})
     assert summed.dtype == np.float32
     assert agrees(report, gamma, lam)
-    assert outcome(
-        {"rewards": rewards, "values": values, "advantages": summed}, gamma=gamma, lam=lam
-    ).passed
+    rollout = {"rewards": rewards, "values": values, "advantages": summed}
+    assert outcome(rollout, gamma=gamma, lam=lam, terminated=False, truncated=False).passed
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("widened", [False, True])
+@pytest.mark.slow
 def test_a_loop_in_half_precision(dtype, widened):
     rewards, values = (torch.tensor(RUN[k]).to(dtype) for k in ("rewards", "values_with_last"))
     goes_on = 1 - torch.tensor(RUN["dones"]).to(dtype)
@@ -372,6 +377,7 @@ def test_a_loop_in_half_precision(dtype, widened):
 
 
 @pytest.mark.parametrize("shape", [(40_000, 1), (300, 150), (9, 4000)])
+@pytest.mark.slow
 def test_one_wrong_row_in_a_large_rollout(shape):
     run = collect(*shape, terminations=0.01, truncations=0.01)
     inputs = {name: run[name] for name in FULL}

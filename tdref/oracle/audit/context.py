@@ -43,7 +43,8 @@ class AuditContext:
     """
 
     def __init__(self, rollout: ParsedRollout) -> None:
-        self.rollout, self.declared = rollout, rollout.saved.declared
+        self.rollout, self.faults = rollout, dict(rollout.faults)
+        self.declared = [name for name in rollout.saved.declared if name in self.faults]
         # Normalised advantages are about 1 in size.
         gain = 1 / rollout.magnitude if "gain" in rollout.fitted_scaling else 1.0
         self._first_guess = Hypothesis(parameters=Parameters(gain=gain)).with_parameters(
@@ -52,7 +53,6 @@ class AuditContext:
         self._positions = excerpts.representative_positions(rollout)
         self.sample = excerpts.around(rollout, self._positions)
         self._recent_results: list[tuple[Hypothesis, RowResults]] = []
-        self.faults = dict(rollout.faults)
         for name in self.declared:
             self.faults[name] = self._without_invisible_forms(self.faults[name])
 

@@ -11,10 +11,15 @@ import numpy as np
 from tdref.oracle.audit.advice import IF_ALREADY_BOOTSTRAPPED, SAVE_BOTH_FLAGS, SAVE_NEXT_VALUES
 from tdref.oracle.audit.context import AuditContext
 from tdref.oracle.audit.conversion import FLOAT32_EPSILON, as_array, sample_nonzero
+from tdref.oracle.audit.loading import FLAGS, OUTPUTS
 from tdref.oracle.audit.rollout import LAST_END_NAMES, ParsedRollout
 from tdref.oracle.audit.suspect_inputs import suspect_inputs
 from tdref.oracle.diagnose.fit import RATES
 from tdref.oracle.diagnose.report import Doubt, number
+
+# An unread result is not tested, and an unread mask hides code that ignores it. Any other array
+# that was not needed for the comparison only repeats what was read.
+NAMES_THAT_MUST_BE_READ = (*OUTPUTS, "mask")
 
 _MOST_HIDDEN_SHARE = 0.02  # For a pass, rounding may hide at most this share of a TD error.
 
@@ -25,9 +30,11 @@ def find_doubts(context: AuditContext) -> Iterator[Doubt]:
     yield from _fitted_rates(rollout)
     yield from _unchecked_rows(context)
     yield from _coarse_rounding(context)
-    yield from _unclear_flags(rollout)
     if not rollout.is_tokens:
+        yield from _missing_flag(rollout)
         yield from suspect_inputs(context)
+    yield from _conflicting_flags(rollout)
+    yield from _unread_arrays(rollout)
 
 
 def _fitted_rates(rollout: ParsedRollout) -> Iterator[Doubt]:
@@ -132,10 +139,43 @@ def _signal_size(context: AuditContext) -> float:
     return float(size)
 
 
-def _unclear_flags(rollout: ParsedRollout) -> Iterator[Doubt]:
-    if rollout.flag_names == {"terminated"}:
-        for advice in rollout.saved.mapping_advice("truncated", "dones"):
-            yield Doubt(f"Time limits may not have been read. {advice}", SAVE_BOTH_FLAGS)
+def _missing_flag(rollout: ParsedRollout) -> Iterator[Doubt]:
+    """Code that ignores a kind of episode end agrees with inputs that do not mark it."""
+    saved, advice = rollout.flag_names, rollout.saved.mapping_advice(*FLAGS)
+    if not saved:
+        reason = (
+            "No flags were saved, so code that ignores episode ends would agree too. If no episode "
+            "ends in this rollout, pass terminated=False and truncated=False (command line: "
+            "--no-terminations --no-time-limits)."
+        )
+    elif saved == {"truncated"}:
+        reason = (
+            "`terminated` was not saved, so code that ignores terminations would agree too. If no "
+            "episode terminates, pass terminated=False (command line: --no-terminations)."
+        )
+    elif saved == {"terminated"} and "truncation-as-termination" not in rollout.saved.declared:
+        reason = (
+            "`truncated` was not saved, so code that ignores time limits, or treats them as "
+            "terminations, would agree too. If no episode reaches a time limit, pass "
+            "truncated=False (command line: --no-time-limits)."
+        )
+    else:
+        return
+    yield Doubt(" ".join([reason, *advice]), SAVE_BOTH_FLAGS)
+
+
+def _unread_arrays(rollout: ParsedRollout) -> Iterator[Doubt]:
+    """A saved key that seems to hold a result or a mask, but was not read under its own name."""
+    for name in NAMES_THAT_MUST_BE_READ:
+        for key in rollout.saved.unread_synonyms(name):
+            yield Doubt(
+                f"The key `{key}` was not read, but it may hold `{name}`. If so, an error could "
+                "have gone unseen. If it holds something else, leave it out of the rollout.",
+                f'names={{"{name}": "{key}"}},  # Command line: --names {name}={key}',
+            )
+
+
+def _conflicting_flags(rollout: ParsedRollout) -> Iterator[Doubt]:
     if rollout.flag_names == {"dones"} and "last_done" in rollout.names:
         last_done = as_array("last_done", rollout.saved.arrays["last_done"]).ravel() != 0
         if (last_done != rollout.ends[-1]).any():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tdref.oracle.audit.kl_faults import KL_PENALTY
 from tdref.oracle.audit.loading import FLAGS
 from tdref.oracle.audit.rollout import LAST_END_NAMES
 from tdref.oracle.plan import next_rows
@@ -17,7 +18,7 @@ Arrays = dict[str, np.ndarray]
 
 
 class GaeInputs(NamedTuple):
-    inputs: Arrays  # Also `mask` for tokens, and `lam` if it differs between rows.
+    inputs: Arrays  # Tokens add `mask` and any KL penalty. `lam` is added if it varies.
     missing_bootstrap: np.ndarray  # The rows whose next value was not saved.
     unknown_end: np.ndarray  # The ends that may be terminations or time limits.
 
@@ -52,6 +53,8 @@ def gae_inputs(saved: Arrays, kept: np.ndarray, magnitude: float) -> GaeInputs:
     }
     if is_tokens:
         inputs["mask"] = kept
+        if KL_PENALTY in saved:  # Padding may hold NaN.
+            inputs[KL_PENALTY] = np.where(np.isfinite(saved[KL_PENALTY]), saved[KL_PENALTY], 0)
     if "lam" in saved:
         inputs["lam"] = saved["lam"]
     if "td_errors" in saved:  # Their sum is GAE with TD errors for rewards, and a critic of 0.

@@ -6,6 +6,7 @@ packed with `cu_seqlens`, or in lists of uneven lengths.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class GroupInputs(NamedTuple):
         sequence_of: The number of the sequence that each of those entries belongs to.
         group_of: The number of each sequence's group, from 0.
         scores: Each sequence's score, under the name of each saved array that may give it.
+            NaN means that the sequence has no score.
     """
 
     rollout: ParsedRollout
@@ -102,8 +104,13 @@ def _scores(
         in_sequence = sequence_of >= 0
         array = np.bincount(sequence_of[in_sequence], array[in_sequence], count)
     scores = one_per_sequence(name, array, count).astype(float)
-    if not np.isfinite(scores).all():
-        raise ValueError(f"{name} holds a number that is not finite, which spoils its group")
+    if np.isinf(scores).any() or np.isnan(scores).all():
+        sequence = int(np.argmax(np.isinf(scores)))
+        raise ValueError(
+            f"{name} is not finite: it is {scores[sequence]} for sequence {sequence}. Expected a "
+            "finite score, or NaN to leave a sequence out of its group. "
+            "At least one must be finite."
+        )
     return scores
 
 
@@ -134,4 +141,5 @@ def _parse_results(
     grouping = "groups" if "groups" in given else "group_size"
     used = used | {*results, grouping, "scale", "mask", "cu_seqlens", "time_axis"}
     unread = (*saved.unread, *sorted(given.keys() - used))
-    return parse(saved._replace(arrays=arrays, unread=unread))
+    rollout = parse(SavedRollout(arrays, unread))  # The declared faults are not those of a sum.
+    return replace(rollout, saved=rollout.saved._replace(declared=saved.declared))

@@ -3,6 +3,8 @@
 The user does not say which estimator the run uses. So the saved advantages are compared with each
 candidate: GRPO, RLOO, and GRPO without its division. The one with the fewest wrong entries is
 reported, unless known faults explain the entries exactly under another.
+
+A response whose score is NaN is left out of its group and must get an advantage of 0, as in TRL.
 """
 
 from collections.abc import Iterator
@@ -63,14 +65,24 @@ class _Candidate:
     epsilon: float
     ddof: int | None = None
 
+    @property
+    def is_scored(self) -> np.ndarray:
+        return ~np.isnan(self.inputs.scores[self.score_name])
+
+    @property
+    def group_sizes(self) -> np.ndarray:
+        """How many scores each group has."""
+        return np.bincount(self.inputs.group_of, self.is_scored).astype(int)
+
     def compare(self, hypothesis: Hypothesis, output: str) -> _GroupComparison:
         rollout, sequence_of, group_of, scores = self.inputs
         saved, kept = rollout.outputs[output].astype(float), rollout.kept
         # Take each sequence's first kept entry. Of several assignments, NumPy keeps the last.
         got = np.full(len(group_of), np.nan)
         got[sequence_of[kept][::-1]] = saved[kept][::-1]
+        scored = self.is_scored
         case = Case(
-            {"scores": scores[self.score_name][:, None], "groups": group_of[:, None]},
+            {"scores": scores[self.score_name][scored, None], "groups": group_of[scored, None]},
             {
                 "scale": self.divides,
                 "ddof": 1 if self.ddof is None else self.ddof,
@@ -79,10 +91,11 @@ class _Candidate:
         )
         stated = () if self.ddof is None else ("ddof",)
         # A range of results is right. This gives the one that is nearest to the saved result.
-        nearest = self.reference.nearest(hypothesis, case, got[:, None], self.epsilon, stated)
+        nearest = self.reference.nearest(hypothesis, case, got[scored, None], self.epsilon, stated)
         assert nearest is not None
-        per_sequence, allowance = nearest
-        expected = per_sequence[sequence_of, 0]
+        per_sequence, allowance = np.zeros(len(group_of)), nearest[1]
+        per_sequence[scored] = nearest[0][:, 0]
+        expected = per_sequence[sequence_of]
         return _GroupComparison(
             expected, wrong_entries(expected, saved, allowance, kept), allowance
         )
@@ -140,12 +153,17 @@ def audit_groups(subject: str, saved: SavedRollout) -> Audit:
         _rollout=rollout,
         _results=RowResults(got - comparison.expected, wrong, rollout.kept),
     )
-    if np.bincount(inputs.group_of).min() > 1:
+    if 1 not in candidate.group_sizes:
         report.not_covered.append("a group of one")
     if not wrong.any() and not got.any():
         report.not_covered.append("a group whose scores differ")
     if wrong.any():
         report.first_bad_row = _first_wrong_row(candidate, output, comparison)
+        if np.isnan(inputs.scores[candidate.score_name]).any() and not found:
+            report.hints.append(
+                "Some scores are NaN. Leave each of those out of its group's mean and standard "
+                "deviation, and give it an advantage of 0."
+            )
     else:
         report.doubts = list(_doubts(candidate, scale))
     return report
@@ -204,7 +222,7 @@ def _first_wrong_row(candidate: _Candidate, output: str, comparison: _GroupCompa
         allowance=comparison.allowance,
         inputs={
             "score": float(scores[candidate.score_name][sequence]),
-            "group_size": int(np.count_nonzero(group_of == group_of[sequence])),
+            "group_size": int(candidate.group_sizes[group_of[sequence]]),
         },
     )
 
@@ -227,7 +245,7 @@ def _doubts(candidate: _Candidate, scale: bool | None) -> Iterator[Doubt]:
             "baseline-includes-sample.",
             "scale=False,  # Command line: --no-scale. Only if you mean not to divide.",
         )
-    sizes = np.bincount(candidate.inputs.group_of)
+    sizes = candidate.group_sizes
     if sizes.max() == 1 and sizes.size > _MOST_LONE_RESPONSES:
         yield Doubt(
             "Every response is alone in its group, so no score is compared with another.",

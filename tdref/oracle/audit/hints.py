@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from string import Template
 from typing import NamedTuple
 
-import numpy as np
-
 from tdref.oracle.audit.advice import IF_ALREADY_BOOTSTRAPPED
 from tdref.oracle.audit.conversion import as_array
 from tdref.oracle.audit.loading import GROUPS, SavedRollout, names_option
@@ -77,7 +75,6 @@ def _other_readings(verdict: Verdict) -> Iterator[_OtherReading]:
         yield from _other_rates(rollout)
     if not found:
         yield from _other_outputs(rollout)
-        yield from _unflattened(rollout)
         for axis, length in enumerate(rollout.layout.shape):
             if axis != rollout.layout.time_axis and length > 1:
                 moved = rollout.saved.changed(time_axis=axis)
@@ -140,18 +137,6 @@ def _other_outputs(rollout: ParsedRollout) -> Iterator[_OtherReading]:
         for name in reversed(outputs):
             condition = f"without `{name}`, so the fault is in how that array is computed"
             yield _OtherReading(condition, saved.changed(**{name: None}))
-
-
-def _unflattened(rollout: ParsedRollout) -> Iterator[_OtherReading]:
-    saved, (size, columns) = rollout.saved, rollout.shape
-    if columns > 1 or size > 2**18:
-        return
-    arrays = {name: as_array(name, value) for name, value in saved.arrays.items()}
-    for width in (np.flatnonzero(size % np.arange(2, size // 4 + 1) == 0) + 2).tolist():
-        for shape, axis in (((width, size // width), 1), ((size // width, width), 0)):
-            shaped = {k: flat.reshape(shape) for k, flat in arrays.items() if flat.size == size}
-            condition = f"with its flat arrays reshaped to {shape}, and time_axis={axis}"
-            yield _OtherReading(condition, saved.changed(**shaped, time_axis=axis))
 
 
 def _arrays_that_may_be_missing(rollout: ParsedRollout) -> Iterator[str]:

@@ -9,10 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tdref.arrays import checked_axis, same_shape
+from tdref.arrays import checked_axis
 from tdref.oracle.audit.conversion import MAX_STEPS
 
 Shape = tuple[int, ...]
+
+
+class LayoutError(ValueError):
+    """An array's shape does not fit that of the saved result."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,10 @@ class Layout:
     def by_time(self, name: str, array: np.ndarray) -> np.ndarray:
         """An array with a number for each step, as [time, column]."""
         if _without_trailing_ones(array.shape) != _without_trailing_ones(self.shape):
-            same_shape(name, array.shape, self.output, self.shape)
+            raise LayoutError(
+                f"{name} has shape {array.shape} but {self.output} has shape {self.shape}; save "
+                "both in the same shape, with one entry for each step"
+            )
         return self._time_first(array.reshape(self.shape))
 
     def by_time_with_extra_step(self, name: str, array: np.ndarray) -> np.ndarray:
@@ -77,8 +84,8 @@ class Layout:
         moved = np.moveaxis(array, self.time_axis, 0)
         return moved.reshape(len(moved), -1)
 
-    def _shape_error(self, name: str, array: np.ndarray, expected: Shape) -> ValueError:
-        return ValueError(
+    def _shape_error(self, name: str, array: np.ndarray, expected: Shape) -> LayoutError:
+        return LayoutError(
             f"{name} has shape {array.shape} but {self.output} has shape {self.shape}; if "
             f"time_axis is really {self.time_axis}, {name} should have shape {expected}. "
             "Check time_axis, and save the arrays before they are flattened."

@@ -23,7 +23,7 @@ OUTPUTS = ("advantages", "normalized_advantages", "returns")
 REWARDS_AND_VALUES = ("rewards", "bootstrapped_rewards", "td_errors", "values", "values_with_last")
 FLAGS = ("terminated", "truncated", "dones", "episode_starts", "continues", "discounts")
 GROUPS = ("groups", "group_size")
-SETTINGS = ("gamma", "lam", "time_axis", "critic_lam", "kl_coef")
+SETTINGS = ("gamma", "lam", "time_axis", "critic_lam", "kl_coef", "second_critic")
 # Every name that an audit reads.
 NAMES = (
     *OUTPUTS, *REWARDS_AND_VALUES, "next_values", "last_value", *FLAGS, "last_done", "mask",
@@ -46,14 +46,16 @@ class SavedRollout(NamedTuple):
     unread: tuple[str, ...] = ()
     declared: tuple[str, ...] = ()
 
+    def unread_synonyms(self, name: str) -> list[str]:
+        """The unread keys that libraries use for `name`, if nothing was saved under that name."""
+        return [key for key in self.unread if name not in self.arrays and _is_synonym(key, name)]
+
     def mapping_advice(self, *names: str) -> list[str]:
         """One sentence for each unread key that libraries use for one of these absent names."""
         return [
             f"The key `{key}` was not read. If it holds `{name}`, pass {names_option(name, key)}."
             for name in names
-            if name not in self.arrays
-            for key in self.unread
-            if _is_synonym(key, name)
+            for key in self.unread_synonyms(name)
         ]
 
     def missing_error(self, *names: str) -> ValueError:

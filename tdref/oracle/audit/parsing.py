@@ -20,6 +20,7 @@ from tdref.oracle.audit.conversion import (
     with_lists_padded,
 )
 from tdref.oracle.audit.gae_inputs import Arrays, gae_inputs
+from tdref.oracle.audit.kl_faults import KL_PENALTY
 from tdref.oracle.audit.layout import Layout
 from tdref.oracle.audit.loading import (
     FLAGS,
@@ -29,11 +30,12 @@ from tdref.oracle.audit.loading import (
     SETTINGS,
     SavedRollout,
 )
-from tdref.oracle.audit.rollout import CRITIC_NAMES, ParsedRollout
+from tdref.oracle.audit.rollout import AUTORESET_ROWS, CRITIC_NAMES, ParsedRollout
 from tdref.oracle.audit.sequences import sequence_ids
 from tdref.oracle.diagnose.fit import RATES
 from tdref.oracle.families.sums import as_plain_returns
 from tdref.oracle.families.tokens import last_kept
+from tdref.oracle.form import one_of
 from tdref.oracle.plan import Change, Plan, next_rows
 
 # An entry above this many medians is an outlier. Its size must not excuse errors in other rows.
@@ -57,9 +59,10 @@ def parse(saved: SavedRollout) -> ParsedRollout:
 
     rows = _by_time(arrays, layout)
     rows |= _from_sequences(arrays, rows, layout)
+    if "kl" in rows:
+        rows[KL_PENALTY] = settings["kl_coef"] * rows.pop("kl")
     if "scores" in rows:
-        penalties = np.where(rows["mask"], settings.get("kl_coef", 0) * rows.pop("kl", 0), 0)
-        rows["rewards"] = rows.pop("scores") - penalties
+        rows["rewards"] = rows.pop("scores") - np.where(rows["mask"], rows.get(KL_PENALTY, 0), 0)
     kept = rows["mask"] if "mask" in rows else np.ones(rows[output].shape, bool)
     if not kept.any():
         raise ValueError("mask keeps no row; expected it to be true for the rows that count")
@@ -72,7 +75,7 @@ def parse(saved: SavedRollout) -> ParsedRollout:
     unused = sorted(saved.arrays.keys() - used - set(SETTINGS))
     computed = arrays.keys() & {*OUTPUTS, *CRITIC_NAMES}  # Rewards may be exact in any dtype.
     epsilons = [computed_epsilon(saved.arrays[name], arrays[name]) for name in computed]
-    return ParsedRollout(
+    rollout = ParsedRollout(
         saved=saved._replace(unread=tuple(dict.fromkeys([*saved.unread, *unused]))),
         layout=layout,
         names=frozenset(rows),
@@ -84,8 +87,13 @@ def parse(saved: SavedRollout) -> ParsedRollout:
         rates=_rates(rows, settings),
         epsilon=max(FLOAT32_EPSILON, *epsilons),
         magnitude=magnitude,
+        last_value=rows.get("last_value"),
+        has_second_critic=bool(settings.get("second_critic", False)),
         returns_style=_returns_style(settings.get("critic_lam")),
     )
+    for name in saved.declared:
+        one_of("variant", name, [*rollout.faults, AUTORESET_ROWS])
+    return rollout
 
 
 def _names_to_use(saved: SavedRollout) -> set[str]:
@@ -133,6 +141,8 @@ def _by_time(arrays: Arrays, layout: Layout) -> Arrays:
     for name, array in arrays.items():
         if name in ("last_value", "last_done"):
             rows[name] = layout.by_column(name, array)
+        elif name in ("terminated", "truncated") and array.ndim == 0 and not array:
+            rows[name] = layout.by_time(name, np.zeros(layout.shape, bool))  # It is never set.
         elif name == "dones" and "episode_starts" in arrays and array.size < np.prod(layout.shape):
             rows["last_done"] = layout.by_column(name, array)  # Stable-Baselines3's name for it.
         elif name == "values_with_last" or (name == "values" and layout.has_extra_step(array)):

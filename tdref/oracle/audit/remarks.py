@@ -19,23 +19,12 @@ def assumptions(rollout: ParsedRollout) -> Iterator[str]:
         )
     if "td_errors" in names:
         yield "`td_errors` is right"
-    if _has_two_critics(rollout):
+    if rollout.has_second_critic:
         yield "`next_values` comes from a second critic"
     if "normalized_advantages" in names:
         yield "the scale and shift of `normalized_advantages` are right"
     if rollout.saved.declared:
         yield f"the run has {' and '.join(rollout.saved.declared)} on purpose"
-    if not rollout.is_tokens and not rollout.flag_names:
-        yield "each column is one episode"
-    if not rollout.is_tokens and rollout.flag_names == {"terminated"}:
-        yield "every end is terminated"
-
-
-def _has_two_critics(rollout: ParsedRollout) -> bool:
-    if rollout.is_tokens or not {"values", "next_values"} <= rollout.names:
-        return False
-    gaps = np.abs(rollout.inputs["next_values"][:-1] - rollout.inputs["values"][1:])
-    return bool(((gaps > rollout.magnitude / 100) & (rollout.kept & ~rollout.ends)[:-1]).any())
 
 
 def situations_not_covered(rollout: ParsedRollout) -> list[str]:

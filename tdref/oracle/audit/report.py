@@ -63,6 +63,7 @@ class Audit(Report):
     undetectable: list[str] = field(default_factory=list)
     _rollout: ParsedRollout
     _results: RowResults
+    _flat_shape: tuple[int, ...] | None = None  # As saved, if the audit reshaped the arrays.
 
     _remedy_heading = "To get a pass or a mismatch, audit it again with these arguments or changes:"
 
@@ -74,12 +75,12 @@ class Audit(Report):
     @property
     def wrong(self) -> np.ndarray:
         """True where an error arises, in the output's shape. Earlier rows only inherit it."""
-        return self._rollout.layout.to_saved_shape(self._results.wrong)
+        return self._in_saved_shape(self._results.wrong)
 
     @property
     def unverifiable(self) -> np.ndarray:
         """True where a row needs something that was not saved, in the output's shape."""
-        return self._rollout.layout.to_saved_shape(self._rollout.kept & ~self._results.checked)
+        return self._in_saved_shape(self._rollout.kept & ~self._results.checked)
 
     def plot(self, path: str | PathLike[str]) -> None:
         """Draw where the error lies, as .png, .svg or .pdf. Needs the `plot` extra."""
@@ -102,6 +103,10 @@ class Audit(Report):
             first = np.unravel_index(np.flatnonzero(rows)[:_MOST_ROWS_IN_JSON], rows.shape)
             plain[name] = {"count": int(rows.sum()), "rows": np.transpose(first).tolist()}
         return plain | super().as_json() | {"steps": self.steps}
+
+    def _in_saved_shape(self, rows: np.ndarray) -> np.ndarray:
+        rows = self._rollout.layout.to_saved_shape(rows)
+        return rows.reshape(self._flat_shape or rows.shape)
 
     def _differs(self) -> bool:
         return self.first_bad_row is not None

@@ -9,7 +9,7 @@ import numpy as np
 import tdref
 from tdref.oracle.audit import excerpts, remarks, residuals
 from tdref.oracle.audit.context import RowResults
-from tdref.oracle.audit.doubts import find_doubts
+from tdref.oracle.audit.doubts import NAMES_THAT_MUST_BE_READ, find_doubts
 from tdref.oracle.audit.excerpts import Position
 from tdref.oracle.audit.hints import find_hints
 from tdref.oracle.audit.loading import NAMES
@@ -17,7 +17,6 @@ from tdref.oracle.audit.report import Audit, BadRow
 from tdref.oracle.audit.rollout import ParsedRollout
 from tdref.oracle.audit.scaling import BY_VARIANCE, NOT_SCALED
 from tdref.oracle.audit.sequences import scores_on_masked_tokens
-from tdref.oracle.audit.suspect_inputs import has_autoreset_rows
 from tdref.oracle.audit.verdict import Verdict
 from tdref.oracle.diagnose.fit import RATES
 from tdref.oracle.diagnose.pattern import shared_by_wrong_rows
@@ -51,8 +50,6 @@ def build_report(subject: str, verdict: Verdict) -> Audit:
         _rollout=rollout,
         _results=results,
     )
-    if has_autoreset_rows(rollout):
-        report.notes.append("The loss must leave out each row after an end (autoreset-filler-row).")
     if verdict.agrees:
         _add_doubts_and_notes(report, verdict)
     else:
@@ -69,7 +66,8 @@ def build_report(subject: str, verdict: Verdict) -> Audit:
 
 def _add_doubts_and_notes(report: Audit, verdict: Verdict) -> None:
     report.doubts = list(find_doubts(verdict.context))
-    report.notes += verdict.context.rollout.saved.mapping_advice(*NAMES)
+    redundant_names = [name for name in NAMES if name not in NAMES_THAT_MUST_BE_READ]
+    report.notes += verdict.context.rollout.saved.mapping_advice(*redundant_names)
     if verdict.scaling not in (None, NOT_SCALED):
         report.notes.append(
             f"The advantages are {verdict.scaling}: they are {number(report.gain, 4)} times the "

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tdref.oracle.audit.kl_faults import KL_FAULTS, KL_PENALTY
 from tdref.oracle.audit.layout import Layout
 from tdref.oracle.audit.loading import FLAGS, SavedRollout
 from tdref.oracle.diagnose.fit import RATES
@@ -19,6 +20,8 @@ from tdref.oracle.references import REFERENCES
 CRITIC_NAMES = {"values", "values_with_last", "next_values", "td_errors"}
 # The arrays that say whether the last row ended an episode.
 LAST_END_NAMES = {*FLAGS, "last_done", "cu_seqlens"} - {"truncated", "episode_starts"}
+# This fault changes no formula, so it is not among a rollout's `faults`. It can be declared.
+AUTORESET_ROWS = "autoreset-filler-row"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +36,7 @@ class ParsedRollout:
         layout: The shape that the arrays were saved in.
         names: The names of the saved arrays that it uses.
         inputs: `rewards`, `values`, `next_values`, `terminated` and `truncated`. Tokens also have
-            a `mask`. `lam` is here if it differs between rows.
+            a `mask`, and any KL penalty. `lam` is here if it differs between rows.
         outputs: The saved results to test: advantages, returns or both.
         kept: The rows that are not masked out.
         missing_bootstrap: The rows whose next value was not saved. `next_values` holds a
@@ -43,6 +46,8 @@ class ParsedRollout:
         rates: "gamma" and "lam", if they were given. If λ differs between rows, the largest.
         epsilon: The machine epsilon that errors are judged by.
         magnitude: The size of the larger rewards and values, without outliers.
+        last_value: Each column's value after its last row, if that was saved apart.
+        has_second_critic: Whether the user says that `next_values` is from another network.
         noise_floor: An extra allowance, for rounding that happened outside the saved arrays.
         fitted_scaling: Which of "gain" and "offset" to fit, if the advantages are normalised.
         returns_style: How `returns` is computed, if it is not advantages plus values.
@@ -61,6 +66,8 @@ class ParsedRollout:
     rates: dict[str, float]
     epsilon: float
     magnitude: float
+    last_value: np.ndarray | None
+    has_second_critic: bool
     noise_floor: float = 0.0
     fitted_scaling: tuple[str, ...] = ()
     returns_style: Change | None = None
@@ -88,7 +95,7 @@ class ParsedRollout:
             if not has_critic:
                 for name, fault in REFERENCES["token_returns"].faults.items():
                     faults.setdefault(name, fault)
-            return faults
+            return faults | KL_FAULTS if KL_PENALTY in self.inputs else faults
         if "td_errors" in self.names:
             possible = REFERENCES["gae_from_td_errors"].faults
         else:

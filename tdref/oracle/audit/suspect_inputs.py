@@ -14,10 +14,16 @@ import numpy as np
 from tdref.oracle.audit.advice import SAVE_BOTH_FLAGS, SAVE_NEXT_VALUES
 from tdref.oracle.audit.chance import MOST_CHANCE, chance_of_bootstraps
 from tdref.oracle.audit.context import AuditContext
-from tdref.oracle.audit.conversion import FLOAT32_EPSILON
-from tdref.oracle.audit.rollout import ParsedRollout
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.audit.conversion import FLOAT32_EPSILON, as_array
+from tdref.oracle.audit.excerpts import first_position
+from tdref.oracle.audit.rollout import AUTORESET_ROWS, ParsedRollout
+from tdref.oracle.diagnose.report import Doubt, told_apart
+from tdref.oracle.diagnose.tolerance import EPSILONS_PER_STEP
 from tdref.oracle.plan import next_rows
+
+# In float32, a network gives slightly different values for one observation in batches of different
+# sizes. Up to this share of the size of the rewards and values is put down to that.
+_CRITIC_ROUNDING = 1e-4
 
 
 class _Suspicion(NamedTuple):
@@ -31,20 +37,36 @@ class _Suspicion(NamedTuple):
 def suspect_inputs(context: AuditContext) -> Iterator[Doubt]:
     rollout = context.rollout
     yield from _terminated_holds_both_flags(rollout)
+    yield from _rewards_without_bootstrap(rollout)
     if "values" in rollout.names and rollout.names & {"next_values", "last_value"}:
         suspicions = [*_at_time_limits(rollout), *_at_last_step(rollout), *_in_episodes(rollout)]
-        for suspicion in suspicions:
-            if _is_confirmed(context, suspicion):
-                yield Doubt(suspicion.reason, SAVE_NEXT_VALUES)
+        confirmed = [each for each in suspicions if _is_confirmed(context, each)]
+        yield from (Doubt(suspicion.reason, SAVE_NEXT_VALUES) for suspicion in confirmed)
+        if not confirmed:  # Otherwise the cause of any difference has just been given.
+            yield from _next_values_differ_from_values(rollout)
+    if _has_autoreset_rows(rollout) and not _declares(rollout, AUTORESET_ROWS):
+        yield Doubt(
+            "Every row after an episode's end has a reward of 0. Gymnasium's next-step autoreset "
+            "adds such rows. They are not real steps, and training on them is the fault "
+            f"{AUTORESET_ROWS}. If your loss leaves them out, save its mask. If they are real "
+            f'steps, or you train on them on purpose, pass variant="{AUTORESET_ROWS}".',
+            "mask=mask,  # False for each row that follows an episode's end.",
+        )
 
 
-def has_autoreset_rows(rollout: ParsedRollout) -> bool:
+def _has_autoreset_rows(rollout: ParsedRollout) -> bool:
     """Whether every row after an episode's end has a reward of 0, and not by chance.
 
-    Gymnasium's next-step autoreset adds such a row between two episodes.
+    Gymnasium's next-step autoreset adds such a row between two episodes. It holds the final
+    observation, so its value is the bootstrap of a time limit.
     """
     if not rollout.may_have_autoreset_rows:
         return False
+    limits = rollout.time_limits & ~rollout.missing_bootstrap & next_rows(rollout.kept, False)
+    if not rollout.has_second_critic and "values" in rollout.names:
+        following = next_rows(rollout.inputs["values"], 0)
+        if (limits & _differ(rollout, rollout.inputs["next_values"], following)).any():
+            return False
     zero_share = np.mean(rollout.inputs["rewards"] == 0)
     count = (rollout.ends & next_rows(rollout.kept, False)).sum()
     return bool(zero_share**count < MOST_CHANCE)
@@ -69,6 +91,63 @@ def _terminated_holds_both_flags(rollout: ParsedRollout) -> Iterator[Doubt]:
         )
 
 
+def _rewards_without_bootstrap(rollout: ParsedRollout) -> Iterator[Doubt]:
+    """With a bootstrap added, a time limit's reward is a number that no plain reward equals."""
+    if not {"bootstrapped_rewards", "truncated", "values"} <= rollout.names:
+        return
+    if _declares(rollout, "truncation"):
+        return
+    truncated = _saved_rows(rollout, "truncated") != 0
+    limits = rollout.kept & truncated & (rollout.inputs["values"] != 0)  # A critic of 0 adds 0.
+    if "terminated" in rollout.names:
+        limits &= _saved_rows(rollout, "terminated") == 0
+    rewards = rollout.inputs["rewards"]
+    is_plain = np.isin(rewards[limits], rewards[rollout.kept & ~truncated])
+    if "rewards" in rollout.saved.arrays:
+        is_plain |= (rewards == _saved_rows(rollout, "rewards"))[limits]
+    if limits.any() and is_plain.all():
+        yield Doubt(
+            "At every time limit, `bootstrapped_rewards` holds a plain reward, with no value "
+            "added. That suggests truncation-as-termination.",
+            f"rewards=rewards,  # As env.step returned them.\n{SAVE_NEXT_VALUES}",
+        )
+
+
+def _saved_rows(rollout: ParsedRollout, name: str) -> np.ndarray:
+    """A saved array that the inputs of GAE no longer show, as [time, column]."""
+    array = as_array(name, rollout.saved.arrays[name])
+    return rollout.layout.by_time(name, array) if array.ndim else np.full(rollout.shape, array)
+
+
+def _next_values_differ_from_values(rollout: ParsedRollout) -> Iterator[Doubt]:
+    """Inside an episode, a row's next observation is the next row's observation."""
+    if rollout.has_second_critic or "next_values" not in rollout.names:
+        return
+    next_values, values = rollout.inputs["next_values"], rollout.inputs["values"]
+    last_value = np.nan if rollout.last_value is None else rollout.last_value
+    following = next_rows(values, last_value)
+    goes_on = rollout.kept & ~rollout.ends & ~rollout.missing_bootstrap
+    differs = goes_on & _differ(rollout, next_values, following)
+    if differs.any():
+        position = first_position(differs)
+        next_value, value = told_apart(next_values[position], following[position])
+        yield Doubt(
+            f"Inside an episode, `next_values` should equal the next row's value, but in "
+            f"{differs.sum():,} of {goes_on.sum():,} rows it does not. The first is next_values"
+            f"{list(rollout.layout.saved_index(*position))}, which is {next_value}, while the "
+            f"value that follows is {value}. Your code may bootstrap from the wrong observation. "
+            "If `next_values` comes from another network or precision, pass second_critic=True "
+            "(command line: --second-critic).",
+            SAVE_NEXT_VALUES,
+        )
+
+
+def _differ(rollout: ParsedRollout, values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Where two values are too far apart to be one critic's output for one observation."""
+    share = max(_CRITIC_ROUNDING, EPSILONS_PER_STEP * rollout.epsilon)
+    return np.abs(values - others) > share * rollout.magnitude
+
+
 def _at_time_limits(rollout: ParsedRollout) -> Iterator[_Suspicion]:
     if _declares(rollout, "truncation"):
         return
@@ -81,7 +160,7 @@ def _at_time_limits(rollout: ParsedRollout) -> Iterator[_Suspicion]:
         values,
         f"{start} equals the row's own value. That suggests truncation-bootstraps-own-value.",
     )
-    if not has_autoreset_rows(rollout):
+    if not _has_autoreset_rows(rollout):
         yield _Suspicion(
             rows & next_rows(rollout.kept, False),
             next_rows(values, 0),
