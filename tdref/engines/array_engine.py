@@ -10,7 +10,8 @@ as its result, and is also returned as a flag for the caller to report if it can
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tdref.arguments import ARGUMENTS, FLAG, GRID, INDEX, ROWS, TERM
@@ -189,30 +190,61 @@ class ArrayEngine(RowVectors):
     def _scan(self, row: RowFunction, call: Call) -> Sequence[Vector]:
         is_last = self._where_data_stops()
         inputs = self._inputs(row, call, is_last)
-        if row.is_affine and not self.backend.has_fast_scan:
+        if row.is_affine and (self.protects_gradients or not self.backend.has_fast_scan):
             distances = _powers_of_two_below(call.dims.shape[call.dims.time_axis])
             return self.affine_scan(row, inputs, is_last, distances)[0]
-        return self._scan_step_by_step(row, inputs)
+        return self._scan_step_by_step(
+            partial(self._evaluate, row), inputs, row.outputs, row.carries
+        )
 
-    def _scan_step_by_step(self, row: RowFunction, inputs: list[Vector]) -> list[Array]:
+    def solve_recursion(
+        self,
+        offset: Vector,
+        slope: Vector,
+        is_cut: Vector,
+        distances: Sequence[int],
+        entering: Vector | None,
+    ) -> Vector:
+        """JAX runs the bare recursion in a scan. Its gradient then stores little for each step."""
+        if not self.backend.has_fast_scan:
+            return super().solve_recursion(offset, slope, is_cut, distances, entering)
+
+        def one_step(entries: Sequence[Vector], carries: Sequence[Array]) -> list[Array]:
+            offset, slope, is_cut = entries
+            result = offset + slope * self.where(is_cut, 0, carries[0])
+            return [result, result]
+
+        if getattr(slope, "ndim", 0) > 0:
+            slope = self.where(is_cut, 0, slope)  # It may be NaN there.
+        offset = self.broadcast(offset, self._dims.shape)
+        return self._scan_step_by_step(one_step, [offset, slope, is_cut], outputs=1, carries=1)[0]
+
+    def _scan_step_by_step(
+        self,
+        function: Callable[..., Sequence[Vector]],
+        inputs: list[Vector],
+        outputs: int,
+        carries: int,
+    ) -> list[Array]:
+        """Scan along time with `function(inputs, carries)`, which returns outputs and carries."""
         shape, axis = self._dims.shape, self._dims.time_axis
         varying = [k for k, value in enumerate(inputs) if getattr(value, "ndim", 0) > 0]
         time_major = [self.broadcast(inputs[k], shape).swapaxes(0, axis) for k in varying]
         batch_shape = time_major[0].shape[1:]
 
         def one_step(
-            carries: Sequence[Array], entries: Sequence[Array]
+            received: Sequence[Array], entries: Sequence[Array]
         ) -> tuple[list[Array], list[Array]]:
             step_inputs = list(inputs)
             for position, entry in zip(varying, entries):
                 step_inputs[position] = entry
-            results = self._evaluate(row, step_inputs, carries)
+            results = function(step_inputs, received)
             results = [self.broadcast(result, batch_shape) for result in results]
-            return results[row.outputs :], results[: row.outputs]
+            return results[outputs:], results[:outputs]
 
-        zeros = [self.xp.zeros_like(time_major[0][0])] * row.carries  # Sharded as the rows are.
-        outputs = self.backend.scan(one_step, zeros, time_major, reverse=not row.forward)
-        return [output.swapaxes(0, axis) for output in outputs]
+        zeros = [self.xp.zeros_like(time_major[0][0])] * carries  # Sharded as the rows are.
+        stacked = self.backend.scan(one_step, zeros, time_major, reverse=not self._is_forward)
+        return [output.swapaxes(0, axis) for output in stacked]
 
     def _windows(self, row: RowFunction, call: Call, n: int) -> Sequence[Vector]:
         """All windows of length 1, from those all windows of length 2, and so on up to `n`."""

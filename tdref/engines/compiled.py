@@ -155,8 +155,10 @@ def _distribution_launch(
     # A last rule that can find a row invalid needs its own stage, to say what is wrong.
     if points > rule_loops.MOST_POINTS or (then and (then.keeps != rule.keeps or then.problem)):
         return None
+    axes, is_long = tuple(dims.extra_axes), points > SHORT_AXIS
+    known_lengths = tuple(dims.extra_axes.values()) if is_long and not SPARING.get() else None
     loop = rule_loops.distribution_targets(
-        rule, spec.row, spec.outputs, then, spec.names, tuple(dims.extra_axes), points > SHORT_AXIS
+        rule, spec.row, spec.outputs, then, spec.names, axes, is_long, known_lengths
     )
     return _rule_launch(loop, rule, spec.names, dims, dtype, 1 if then else spec.row.outputs)
 

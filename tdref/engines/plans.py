@@ -6,11 +6,13 @@ means the CPU's memory). The plan holds one converter for each argument. The con
 call: they check the values, such as 0 ≤ γ ≤ 1, and flatten the arrays.
 """
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from tdref import arrays
@@ -27,6 +29,7 @@ MOST_SAVED_PLANS = 1024  # A program whose shapes keep changing must not fill th
 CALL_COST_IN_ENTRIES = 20
 LONGEST_COUNTED_WINDOW = 64  # A larger n usually covers the rollout, which takes just one scan.
 
+_call = getattr(operator, "call", lambda function, value: function(value))  # New in Python 3.11.
 _SAVED_PLANS: dict[Hashable, "HostPlan"] = {}
 _PLAIN_TYPES = (float, int, type(None), Everywhere, np.float32, np.float64)
 
@@ -36,11 +39,15 @@ def saved_plan(
 ) -> "HostPlan | None":
     """The plan for these shapes and dtypes, or None if they do not fully describe the arguments."""
     first = given[0]
-    if type(first) is not np.ndarray or not (time_axis is None or type(time_axis) is int):
+    if type(first) is not ndarray or not (time_axis is None or type(time_axis) is int):
         return None
     description = [spec, n, time_axis, first.flags.fnc, SPARING.get()]
     for value in given:
-        description.append((value.shape, value.dtype) if type(value) is np.ndarray else type(value))
+        if type(value) is ndarray:
+            description.append(value.shape)
+            description.append(value.dtype)
+        else:
+            description.append(type(value))
     key = tuple(description)
 
     plan = _SAVED_PLANS.get(key)
@@ -101,7 +108,7 @@ class HostPlan:
 
     def check_and_flatten(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         """The values that the engines take. A value that is out of range raises an error."""
-        return tuple([convert(value) for convert, value in zip(self._converters, inputs)])
+        return tuple(map(_call, self._converters, inputs))
 
     @cached_property
     def run_compiled(self) -> Callable[[tuple[Any, ...]], Sequence[NDArray]]:

@@ -75,11 +75,13 @@ def distribution_targets(
     names: Names,
     axes: Names,
     is_long: bool,
+    known_lengths: Lengths | None,
 ) -> Loop:
     """One-step targets from a rule whose value is a distribution, as in QR-DQN and C51.
 
     The row function moves each point (quantile or atom) of the distribution. If there is a last
-    rule, `then`, it turns the moved points into the result, as C51's projection does.
+    rule, `then`, it turns the moved points into the result, as C51's projection does. With
+    `known_lengths`, the loop is compiled for those lengths of the axes, and unrolled.
     """
     function, zeros, point_axis = row.function, (0.0,) * row.carries, axes.index(rule.keeps)
     choose = rule.for_many if is_long else rule.function
@@ -94,8 +96,9 @@ def distribution_targets(
     allocate_pair = stack_allocator(2, MOST_POINTS)
 
     def distribution_targets(
-        inputs: Inputs, outputs: Outputs, lengths: Lengths, first: int, stop: int
+        inputs: Inputs, outputs: Outputs, given_lengths: Lengths, first: int, stop: int
     ) -> int:
+        lengths = given_lengths if known_lengths is None else known_lengths
         points, first_invalid = lengths[point_axis], ALL_VALID
         moved, pair = allocate_moved(points), allocate_pair(points)
         chosen, result = pair

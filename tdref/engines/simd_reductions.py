@@ -70,11 +70,17 @@ class _ChunkEmitter:
         """
         builder, chunk = self.builder, self.integer(CHUNK)
         slots = [cgutils.alloca_once_value(builder, part) for part in state]
-        with cgutils.for_range_slice(builder, self.integer(0), self.length, chunk) as (covered, _):
-            start = self.minimum(covered, builder.sub(self.length, chunk))
-            new_state = visit(start, builder.sub(covered, start), *map(builder.load, slots))
-            for part, slot in zip(new_state, slots):
+
+        def visit_chunk(start: Value, overlap: Value) -> None:
+            for part, slot in zip(visit(start, overlap, *map(builder.load, slots)), slots):
                 builder.store(part, slot)
+
+        remainder = builder.urem(self.length, chunk)
+        whole = builder.sub(self.length, remainder)
+        with cgutils.for_range_slice(builder, self.integer(0), whole, chunk) as (start, _):
+            visit_chunk(start, self.integer(0))
+        with builder.if_then(builder.icmp_unsigned("!=", remainder, self.integer(0))):
+            visit_chunk(builder.sub(self.length, chunk), builder.sub(chunk, remainder))
         return list(map(builder.load, slots))
 
     def minimum(self, left: Value, right: Value) -> Value:

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
 from tdref import arrays
 from tdref.arrays import Array
 
@@ -18,7 +20,9 @@ Result = TypeVar("Result")
 def is_torch_compiling() -> bool:
     """Whether `torch.compile` is recording the current call."""
     compiler = sys.modules.get("torch.compiler")
-    return hasattr(compiler, "is_compiling") and sys.modules["torch.compiler"].is_compiling()
+    if compiler is None or "torch._dynamo" not in sys.modules:  # `torch.compile` imports that.
+        return False
+    return compiler.is_compiling()
 
 
 def untraced(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -55,6 +59,8 @@ def any_known_true(flags: Array | bool) -> bool:
 
 def forbid_gradient(array: Array, message: str) -> Array:
     """Return `array`, but raise `ValueError(message)` if a gradient is wanted for it."""
+    if type(array) is np.ndarray:
+        return array
     if arrays.is_tensor(array):
         if array.requires_grad and sys.modules["torch"].is_grad_enabled():
             raise ValueError(message)

@@ -11,7 +11,7 @@ from typing import Any
 from tdref.arrays import Array
 from tdref.engines.array_ops import take
 from tdref.engines.estimator import Estimator, Window
-from tdref.engines.jit import step, widened
+from tdref.engines.jit import step, unsigned, widened
 from tdref.engines.operations import clip
 from tdref.engines.rows import Rule
 from tdref.engines.simd_reductions import weighted_sums
@@ -133,15 +133,19 @@ def share_above(place: Number, low: Number, high: Number) -> Number:
 def projected(places: Array, masses: Array, atoms: Array, received: Array) -> bool:
     """Each mass goes to the two atoms around its place. Places rise, as the atoms do."""
     total, high = _total(masses), 1
+    to_low = to_high = 0  # What the atoms `high - 1` and `high` have received so far.
     for atom in range(len(atoms)):
-        # Where the task ended all places are one, and it is certain.
+        # A terminated row has no masses. All its places equal the reward, which is certain.
         mass = widened(masses[atom]) + (1 if total == 0 and atom == 0 else 0)
-        while high < len(atoms) - 1 and places[atom] > atoms[high]:
-            high += 1
-        share = share_above(widened(places[atom]), widened(atoms[high - 1]), widened(atoms[high]))
-        received[high - 1] += mass * (1 - share)
-        received[high] += mass * share
-    if total + places[0] != total + places[0]:
+        while high < len(atoms) - 1 and places[atom] > atoms[unsigned(high)]:
+            received[unsigned(high - 1)] = to_low
+            high, to_low, to_high = high + 1, to_high, 0
+        low_atom, high_atom = widened(atoms[unsigned(high - 1)]), widened(atoms[unsigned(high)])
+        share = share_above(widened(places[atom]), low_atom, high_atom)
+        to_low += mass * (1 - share)
+        to_high += mass * share
+    received[high - 1], received[high] = to_low, to_high
+    if total + places[0] != total + places[0]:  # It is NaN.
         for atom in range(len(atoms)):
             received[atom] = nan
     return True

@@ -1,92 +1,121 @@
-"""The tables for the estimators. Each function is a section of the benchmarks."""
+"""Every array function beside its fastest peer, from NumPy and from torch.
 
-import math
+`python -m tests.benchmarks.estimators [FUNCTION ...]` also prints each single timing.
+"""
+
+import functools
+import sys
 from statistics import geometric_mean
+from typing import NamedTuple
 
-from tests.benchmarks.cells import JITTED, TARGETS, WAYS, Setting, measure_all
-from tests.benchmarks.peers import PEERS
-from tests.benchmarks.timing import table
+import jax
+import numpy as np
+import torch
 
-SHAPES = [(128, 8), (24, 4096), (1024, 64), (2048, 512), (4096, 4096), (10**6, 1)]
-OTHER_SHAPES = [(150, 24), (6000, 11), (48, 1300), (640, 200), (300, 5000), (30_000, 3)]
-FEW_SHAPES = ((128, 8), (48, 1300), (6000, 11), (1000, 500))
-LARGE = 50_000
-GAE = Setting(names=("gae",), shapes=(*SHAPES, *OTHER_SHAPES), dtypes=("float32", "float64"))
-EVERY = Setting(shapes=FEW_SHAPES)
-OTHER_SETTINGS = [
-    Setting("1 ms between calls", shapes=((400, 250), (1000, 500)), pause=1e-3),
-    Setting("1 step in 5 ends an episode", end_rate=0.2),
-    Setting("sequences of 10 steps", shapes=((10, 10_000),)),
-    *(Setting(f"{count} actions", TARGETS, actions=count) for count in (2, 18, 100)),
-]
+import tdref
+from tests.benchmarks import peers
+from tests.benchmarks.inputs import FUNCTIONS, draw, time_axes
+from tests.benchmarks.memory import copying_calls
+from tests.benchmarks.timing import median_seconds, table
+
+SMALL = (128, 8)
+LARGE = ((48, 1300), (6000, 11), (1000, 500))
+LIBRARIES = {"NumPy": (np, np.asarray), "torch": (torch, torch.from_numpy)}
 
 
-def is_large(cell):
-    return math.prod(cell.shape) >= LARGE
+class Timing(NamedTuple):
+    """One function on one shape and layout, from one library. Times are in seconds."""
+
+    library: str
+    is_large: bool
+    ours: float
+    peer: float
+    peer_name: str
+    memory_limit: float
+
+    @property
+    def ratio(self):
+        return self.peer / self.ours
 
 
-def by(field, cells):
-    keys = dict.fromkeys(getattr(cell, field) for cell in cells)
-    return [(key, [cell for cell in cells if getattr(cell, field) == key]) for key in keys]
+def as_tuple(result):
+    return result if isinstance(result, tuple) else (result,)
 
 
-def mean_and_worst(cells):
-    ratios = [ratio for cell in cells if is_large(cell) for ratio in cell.ratios()]
-    return f"{geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"
+def assert_agrees(result, expected, label):
+    for part, right in zip(as_tuple(result), as_tuple(expected), strict=True):
+        assert part.shape == right.shape, label
+        # Nearly tied actions may swap in float32, so a few rows in 10,000 may differ.
+        assert np.mean(np.abs(np.asarray(part) - right) <= 1e-3 * np.abs(right).max()) > 0.999, (
+            label
+        )
 
 
-def microseconds(seconds):
-    return f"{seconds * 1e6:,.{1 if seconds < 1e-4 else 0}f}"
+def measure(name, shape, time_axis):
+    arrays, settings = draw(name, shape, time_axis)
+    function = getattr(tdref, name)
+    expected = function(**arrays, **settings)
+
+    jax_label, jax_function = peers.in_jax(name, time_axis)
+    jitted = jax.jit(lambda *given: jax_function(**dict(zip(arrays, given, strict=True))))
+    on_device = jax.device_put(list(arrays.values()))
+    calls = {("any", jax_label): lambda: jax.block_until_ready(jitted(*on_device))}
+    for library, (xp, convert) in LIBRARIES.items():
+        given = {key: convert(array) for key, array in arrays.items()}
+        calls[library, "tdref"] = functools.partial(function, **given, **settings)
+        for label, peer in peers.eager(name, xp, shape[0], time_axis):
+            calls[library, label] = functools.partial(peer, **given)
+    for label, call in calls.items():
+        assert_agrees(call(), expected, (name, label))
+    limits = copying_calls(arrays.values(), as_tuple(expected))
+    for label, call in limits.items():
+        call()
+        calls["memory", label] = call
+
+    seconds = median_seconds(calls, rounds=4, budget=0.003)
+    limit = min(seconds["memory", label] for label in limits)
+    for library in LIBRARIES:
+        rivals = {
+            label: time for (kind, label), time in seconds.items() if kind in (library, "any")
+        }
+        ours = rivals.pop("tdref")
+        fastest = min(rivals, key=rivals.get)
+        timing = Timing(library, shape != SMALL, ours, rivals[fastest], fastest, limit)
+        times = f"{1e6 * ours:.1f} µs, {fastest} {1e6 * timing.peer:.1f}, limit {1e6 * limit:.1f}"
+        print(name, shape, time_axis, library, f"{timing.ratio:.2f}:", times, file=sys.stderr)
+        yield timing
 
 
-def gae():
-    cells = measure_all(GAE)
-    lines = [
-        [
-            cell.size,
-            cell.dtype,
-            " to ".join(microseconds(pick(cell.ours.values())) for pick in (min, max)),
-            f"{microseconds(cell.peers[cell.fastest])} ({cell.fastest})",
-            f"{min(cell.ratios()):.2f} to {max(cell.ratios()):.2f}",
-        ]
-        for cell in cells
+def figures(timings):
+    """Small from NumPy, small from torch, large, large at worst, and the share of the limit."""
+    large = [timing for timing in timings if timing.is_large]
+    small = [
+        min(x.ratio for x in timings if not x.is_large and x.library == library)
+        for library in LIBRARIES
     ]
-    headings = ["Time × batch", "dtype", "tdref, best to worst way", "Fastest peer", "Ratio"]
-    mean, worst = mean_and_worst(cells)
-    summary = f"On large inputs the ratio is {mean} as a geometric mean, and {worst} at worst."
-    return f"{summary}\n\n{table(headings, lines, left=2)}"
+    ratios = [timing.ratio for timing in large]
+    of_limit = geometric_mean(timing.memory_limit / timing.ours for timing in large)
+    return *small, geometric_mean(ratios), min(ratios), of_limit
 
 
-def every():
-    lines = []
-    for name, cells in by("name", measure_all(EVERY)):
-        small = [
-            f"{min(min(cell.ratios(ways)) for cell in cells if not is_large(cell)):.2f}"
-            for ways in (WAYS[:2], WAYS[2:])
+def report(names=FUNCTIONS):
+    lines, columns = [], []
+    for name in names:
+        timings = [
+            timing
+            for shape in (SMALL, *LARGE)
+            for time_axis in time_axes(name)
+            for timing in measure(name, shape, time_axis)
         ]
-        peers = ", ".join(dict.fromkeys(cell.fastest for cell in cells))
-        lines.append([f"`{name}`", peers, *mean_and_worst(cells), *small])
-    headings = ["Large: geometric mean", "Large: worst", "Small, NumPy", "Small, torch"]
+        columns.append(figures(timings))
+        *ratios, of_limit = columns[-1]
+        fastest = ", ".join(sorted({timing.peer_name for timing in timings}, key=str.lower))
+        lines.append([f"`{name}`", fastest, *(f"{x:.2f}" for x in ratios), f"{of_limit:.0%}"])
+    *means, of_limit = (geometric_mean(column) for column in zip(*columns, strict=True))
+    lines.append(["Geometric mean", "", *(f"{x:.2f}" for x in means), f"{of_limit:.0%}"])
+    headings = ["Small, NumPy", "Small, torch", "Large", "Large, worst", "Memory speed"]
     return table(["Function", "Fastest peers", *headings], lines, left=2)
 
 
-def settings():
-    lines, cells = [], measure_all(*OTHER_SETTINGS)
-    for label, own in by("setting", cells):
-        of_gae = [cell for cell in own if cell.name == "gae"]
-        behind = [
-            f"`{cell.name}` {min(cell.ratios()):.2f}" for cell in own if min(cell.ratios()) < 1
-        ]
-        figures = [*mean_and_worst(own), mean_and_worst(of_gae)[1] if of_gae else "–"]
-        lines.append([label, ", ".join(behind) or "none", *figures])
-    return table(["Setting", "Behind", "Geometric mean", "Worst", "`gae`: worst"], lines, left=2)
-
-
-def jit():
-    names = tuple(name for name in PEERS if name != "ewma")  # It has no peer in JAX.
-    cells = measure_all(Setting(names=names, shapes=FEW_SHAPES, ways=JITTED))
-    lines = [
-        [f"`{name}`", *(f"{max(cell.ratios()):.2f}" for cell in own)]
-        for name, own in by("name", cells)
-    ]
-    return table(["Function", *(size for size, _ in by("size", cells))], lines)
+if __name__ == "__main__":
+    print(report(sys.argv[1:] or FUNCTIONS))

@@ -1,197 +1,222 @@
-"""Other libraries' estimators, each on input already in the form and layout that suits it.
+"""What tdref is timed against: other libraries, and the few lines that people write themselves.
 
-A peer is a generator of (name, call, convert): `call()` is timed, and `convert` turns its result
-into [time, batch] to be compared with tdref's.
+Each peer takes the arrays that tdref takes, so it pays for turning flags into discounts. None of
+them validates anything.
 """
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 import rlax
 import scipy.signal
 import torch
-from stable_baselines3.common.buffers import RolloutBuffer
 from tianshou.algorithm.algorithm_base import _gae
 from torchrl.objectives.value import functional as torchrl
 
-GAMMA, LAM, N = 0.99, 0.95, 3
-LONGEST_PYTHON_LOOP = 10_000  # Beyond this, a loop over time in Python takes seconds.
-LARGEST_CONVOLUTION = 250_000  # On a million steps in float64 it ran out of 24 GiB.
+from tests.benchmarks.inputs import BETA, GAMMA, GROUP_SIZE, LAM, POINTS, N
+
+LONGEST_PYTHON_LOOP = 200  # Beyond this, a loop over time in Python is far behind the others.
 
 
-def jitted(name, function, *arrays, rowwise=False):
-    """A function of one sequence, or of one row, under jit and vmap."""
-    if rowwise:
-        flat = [jnp.asarray(array.reshape(-1, *array.shape[2:])) for array in arrays]
-        mapped = jax.jit(jax.vmap(function))
-        yield (
-            name,
-            lambda: jax.block_until_ready(mapped(*flat)),
-            lambda x: x.reshape(arrays[0].shape),
-        )
-        return
-    for axis in (1, 0):
-        laid_out = [jnp.asarray(array if axis else array.swapaxes(0, 1)) for array in arrays]
-        mapped = jax.jit(jax.vmap(function, in_axes=axis, out_axes=axis))
-        yield (
-            name,
-            lambda mapped=mapped, laid_out=laid_out: jax.block_until_ready(mapped(*laid_out)),
-            lambda x, axis=axis: np.asarray(x) if axis else np.swapaxes(x, -1, -2),
-        )
+class OneSequence:
+    """JAX functions of one sequence, which are timed under `jit` and `vmap`."""
 
+    def gae(rewards, values, next_values, terminated, truncated):
+        errors = rewards + jnp.where(terminated, 0, GAMMA * next_values) - values
+        return OneSequence.gae_from_td_errors(errors, terminated, truncated)
 
-def in_torchrl(function, weights, d, *names, loops=False):
-    if loops and len(d.rewards) > LONGEST_PYTHON_LOOP:
-        return
-    tensors = [torch.from_numpy(getattr(d, name).T.copy()[..., None]) for name in names]
+    def gae_from_td_errors(td_errors, terminated, truncated):
+        decays = jnp.where(terminated | truncated, 0, GAMMA * LAM).astype(td_errors.dtype)
+        return rlax.discounted_returns(td_errors, decays, jnp.zeros((), td_errors.dtype))
 
-    def convert(result):
-        return (result[0] if isinstance(result, tuple) else result)[..., 0].T
+    def discounted_returns(rewards, next_values, **flags):
+        return rlax.discounted_returns(*_for_rlax(rewards, next_values, **flags), next_values)
 
-    yield "TorchRL", lambda: function(*weights, *tensors), convert
+    def lambda_returns(rewards, next_values, **flags):
+        return rlax.lambda_returns(*_for_rlax(rewards, next_values, **flags), next_values, LAM)
 
+    def q_lambda_returns(rewards, next_q, **flags):
+        return OneSequence.lambda_returns(rewards, next_q.max(-1), **flags)
 
-def gae(d):
-    def estimate(rewards, discounts, values):
-        return rlax.truncated_generalized_advantage_estimation(rewards, discounts, LAM, values)
-
-    yield from jitted("rlax", estimate, d.bootstrapped_rewards, d.discounts, d.values_with_last)
-
-    ends = d.dones.copy()
-    ends[-1] = True
-    flat = [x.T.ravel() for x in (d.values, d.next_values * ~d.terminated, d.rewards, ends)]
-    yield "Tianshou", lambda: _gae(*flat, GAMMA, LAM), lambda x: x.reshape(ends.T.shape).T
-
-    names = ("values", "next_values", "rewards", "dones", "terminated")
-    yield from in_torchrl(
-        torchrl.generalized_advantage_estimate, (GAMMA, LAM), d, *names, loops=True
-    )
-    if d.rewards.size <= LARGEST_CONVOLUTION:
-        yield from in_torchrl(torchrl.vec_generalized_advantage_estimate, (GAMMA, LAM), d, *names)
-
-    steps, columns = d.rewards.shape
-    if steps <= LONGEST_PYTHON_LOOP and d.rewards.dtype == np.float32:
-        space = gymnasium.spaces.Discrete(1)
-        buffer = RolloutBuffer(steps, space, space, "cpu", LAM, GAMMA, columns)
-        buffer.rewards[:], buffer.values[:] = d.bootstrapped_rewards, d.values
-        buffer.episode_starts[1:] = d.dones[:-1]
-        last = torch.from_numpy(d.next_values[-1])
-        yield (
-            "Stable-Baselines3",
-            lambda: buffer.compute_returns_and_advantage(last, d.dones[-1]),
-            lambda _: buffer.advantages,
-        )
-
-
-def td_errors(d):
-    arrays = (d.values, d.rewards, d.bootstrap_discounts, d.next_values)
-    yield from jitted("rlax", rlax.td_learning, *arrays, rowwise=True)
-    names = ("values", "next_values", "rewards", "dones", "terminated")
-    yield from in_torchrl(torchrl.td0_advantage_estimate, (GAMMA,), d, *names)
-
-
-def discounted_returns(d):
-    arrays = (d.bootstrapped_rewards, d.discounts, d.next_values)
-    yield from jitted("rlax", rlax.discounted_returns, *arrays)
-
-
-def n_step_returns(d):
-    def returns(rewards, discounts, next_values):
+    def n_step_returns(rewards, next_values, **flags):
+        rewards, discounts = _for_rlax(rewards, next_values, **flags)
         return rlax.n_step_bootstrapped_returns(rewards, discounts, next_values, N)
 
-    yield from jitted("rlax", returns, d.bootstrapped_rewards, d.discounts, d.next_values)
+    def n_step_advantages(values, **others):
+        return OneSequence.n_step_returns(**others) - values
 
+    def vtrace(rewards, values, next_values, ratios, **flags):
+        rewards, discounts = _for_rlax(rewards, next_values, **flags)
+        both = rlax.vtrace_td_error_and_advantage(values, next_values, rewards, discounts, ratios)
+        return both.errors + values, both.pg_advantage
 
-def n_step_advantages(d):
-    def advantages(rewards, discounts, values):
-        return rlax.n_step_bootstrapped_returns(rewards, discounts, values[1:], N) - values[:-1]
-
-    yield from jitted("rlax", advantages, d.bootstrapped_rewards, d.discounts, d.values_with_last)
-
-
-def lambda_returns(d):
-    def returns(rewards, discounts, next_values):
-        return rlax.lambda_returns(rewards, discounts, next_values, LAM)
-
-    yield from jitted("rlax", returns, d.bootstrapped_rewards, d.discounts, d.next_values)
-    names = ("next_values", "rewards", "dones", "terminated")
-    yield from in_torchrl(torchrl.td_lambda_return_estimate, (GAMMA, LAM), d, *names, loops=True)
-
-
-def gae_from_td_errors(d):
-    def sums(errors, discounts):
-        return rlax.discounted_returns(errors, LAM * discounts, jnp.zeros((), errors.dtype))
-
-    yield from jitted("rlax", sums, d.td_errors, d.discounts)
-
-
-def ewma(d):
-    samples = d.samples.T.copy()
-    weights = np.array([[1 - LAM, 0], [1, -LAM]], samples.dtype)
-    yield "SciPy", lambda: scipy.signal.lfilter(*weights, samples), np.transpose
-
-
-def token_gae(d):
-    """None of the four libraries has it, so this is the plain scan that a JAX user would write."""
-
-    def step(carry, row):
-        (next_value, running), (reward, value, kept) = carry, row
-        advantage = reward + GAMMA * next_value - value + GAMMA * LAM * running
-        carry = jnp.where(kept, value, next_value), jnp.where(kept, advantage, running)
-        return carry, advantage * kept
-
-    def scan(*rows):
-        zero = jnp.zeros((), rows[0].dtype)
-        return jax.lax.scan(step, (zero, zero), rows, reverse=True)[1]
-
-    yield from jitted("a JAX scan", scan, d.rewards, d.values, d.mask)
-
-
-def vtrace(d):
-    def both(values, rewards, discounts, ratios):
-        result = rlax.vtrace_td_error_and_advantage(
-            values[:-1], values[1:], rewards, discounts, ratios
-        )
-        return result.errors + values[:-1], result.pg_advantage
-
-    arrays = (d.values_with_last, d.bootstrapped_rewards, d.discounts, d.ratios)
-    yield from jitted("rlax", both, *arrays)
-
-
-def retrace(d):
-    def returns(q, next_values, rewards, discounts, ratios):
+    def retrace(rewards, action_values, next_values, ratios, **flags):
+        rewards, discounts = _for_rlax(rewards, next_values, **flags)
         traces = LAM * jnp.minimum(ratios[1:], 1)
         return rlax.general_off_policy_returns_from_q_and_v(
-            q[1:], next_values, rewards, discounts, traces
+            action_values[1:], next_values, rewards, discounts, traces
         )
 
-    arrays = (d.action_values, d.next_values, d.bootstrapped_rewards, d.discounts, d.ratios)
-    yield from jitted("rlax", returns, *arrays)
+    def ewma(samples):
+        def step(average, sample):
+            average = LAM * average + (1 - LAM) * sample
+            return average, average
+
+        return jax.lax.scan(step, jnp.zeros((), samples.dtype), samples)[1]
+
+    def token_gae(rewards, values, mask):
+        def step(carry, token):
+            (next_value, running), (reward, value, kept) = carry, token
+            advantage = reward + GAMMA * next_value - value + GAMMA * LAM * running
+            carry = jnp.where(kept, value, next_value), jnp.where(kept, advantage, running)
+            return carry, advantage * kept
+
+        zero = jnp.zeros((), rewards.dtype)
+        return jax.lax.scan(step, (zero, zero), (rewards, values, mask), reverse=True)[1]
 
 
-def targets(function, *names):
-    """rlax returns the error, which against an estimate of zero is the target."""
-
-    def peer(d):
-        def target(reward, discount, *rest):
-            return function(jnp.zeros_like(rest[0]), 0, reward, discount, *rest)
-
-        arrays = (d.rewards, d.bootstrap_discounts, *(getattr(d, name) for name in names))
-        yield from jitted("rlax", target, *arrays, rowwise=True)
-
-    return peer
+def _for_rlax(rewards, next_values, terminated, truncated):
+    """rlax has one discount for both ends, so a truncated step's reward takes its bootstrap."""
+    rewards = rewards + jnp.where(truncated & ~terminated, GAMMA * next_values, 0)
+    return rewards, jnp.where(terminated | truncated, 0, GAMMA).astype(rewards.dtype)
 
 
-PEERS = {
-    peer.__name__: peer
-    for peer in (
-        gae, td_errors, discounted_returns, n_step_returns, n_step_advantages, lambda_returns,
-        gae_from_td_errors, ewma, token_gae, vtrace, retrace,
-    )
-} | {
-    "sarsa_targets": targets(rlax.sarsa, "next_q", "next_actions"),
-    "q_learning_targets": targets(rlax.q_learning, "next_q"),
-    "expected_sarsa_targets": targets(rlax.expected_sarsa, "next_q", "next_policy"),
-    "double_q_targets": targets(rlax.double_q_learning, "next_target_q", "next_q"),
-}  # fmt: skip
+class Lines:
+    """Whole-array formulas. `xp` is NumPy, torch or `jax.numpy`, and the last runs under `jit`."""
+
+    def td_errors(xp, rewards, values, next_values, terminated):
+        return _target(rewards, next_values, terminated) - values
+
+    def sarsa_targets(xp, rewards, next_q, next_actions, terminated):
+        return _target(rewards, _pick(xp, next_q, next_actions), terminated)
+
+    def q_learning_targets(xp, rewards, next_q, terminated):
+        return _target(rewards, xp.amax(next_q, -1), terminated)
+
+    def expected_sarsa_targets(xp, rewards, next_q, next_policy, terminated):
+        return _target(rewards, (next_q * next_policy).sum(-1), terminated)
+
+    def double_q_targets(xp, rewards, next_q, next_target_q, terminated):
+        return _target(rewards, _pick(xp, next_target_q, next_q.argmax(-1)), terminated)
+
+    def td3_targets(xp, rewards, next_critics, terminated):
+        return _target(rewards, xp.minimum(next_critics[:, 0], next_critics[:, 1]), terminated)
+
+    def sac_targets(xp, rewards, next_critics, next_log_probs, terminated):
+        least = xp.minimum(next_critics[:, 0], next_critics[:, 1])
+        return _target(rewards, least - BETA * next_log_probs, terminated)
+
+    def quantile_targets(xp, rewards, next_quantiles, terminated):
+        best = next_quantiles[xp.arange(len(rewards)), next_quantiles.sum(-1).argmax(-1)]
+        return _target(rewards[:, None], best, terminated[:, None])
+
+    def categorical_targets(xp, rewards, next_probs, atoms, terminated):
+        """It assumes evenly spaced atoms."""
+        rows = xp.arange(len(rewards))
+        masses = next_probs[rows, (next_probs @ atoms).argmax(-1)]
+        moved = _target(rewards[:, None], atoms, terminated[:, None]).clip(-10, 10)
+        places = (moved + 10) * ((POINTS - 1) / 20)
+        below = xp.floor(places).clip(0, POINTS - 2)
+        upper_masses = masses * (places - below)
+        indices = below.long() if xp is torch else below.astype("int32")
+        indices = (indices + POINTS * rows[:, None]).ravel()
+        lower = _sum_by(xp, indices, (masses - upper_masses).ravel(), len(indices))
+        upper = _sum_by(xp, indices + 1, upper_masses.ravel(), len(indices))
+        return (lower + upper).reshape(masses.shape)
+
+    def grpo_advantages(xp, scores, groups):
+        counts, totals = _counts_and_totals(xp, scores, groups)
+        centred = scores - (totals / counts)[groups]
+        variances = _sum_by(xp, groups, centred**2, len(counts)) / (counts - 1)
+        return centred / (xp.sqrt(variances) + 1e-6)[groups]
+
+    def rloo_advantages(xp, scores, groups):
+        counts, totals = _counts_and_totals(xp, scores, groups)
+        return scores - (totals[groups] - scores) / (counts - 1)[groups]
+
+    def whiten(xp, values, mask):
+        count = mask.sum(dtype=values.dtype)
+        centred = (values - (values * mask).sum() / count) * mask
+        return centred / xp.sqrt((centred**2).sum() / (count - 1) + 1e-8)
+
+    def token_returns(xp, rewards, mask):
+        """It assumes γ = 1 and padding on the right."""
+        return xp.flip(xp.flip(rewards * mask, (1,)).cumsum(1), (1,))
+
+    def token_rewards(xp, scores, kl, mask):
+        """It assumes padding on the right."""
+        rewards, last = -BETA * kl * mask, (xp.arange(len(scores)), mask.sum(1) - 1)
+        if xp is jnp:
+            return rewards.at[last].add(scores)
+        rewards[last] += scores
+        return rewards
+
+
+def _target(rewards, next_values, terminated):
+    return rewards + GAMMA * next_values * ~terminated
+
+
+def _pick(xp, table, actions):
+    if xp is torch:
+        return table.gather(1, actions[:, None])[:, 0]
+    return table[xp.arange(len(table)), actions]
+
+
+def _sum_by(xp, ids, terms, count):
+    if xp is torch:
+        return torch.zeros(count).scatter_add_(0, ids, terms)
+    return jax.ops.segment_sum(terms, ids, count) if xp is jnp else np.bincount(ids, terms, count)
+
+
+def _counts_and_totals(xp, scores, groups):
+    """Peers are told the number of groups, and that the ids count from 0."""
+    count = -(-len(scores) // GROUP_SIZE)
+    return _sum_by(xp, groups, xp.ones_like(scores), count), _sum_by(xp, groups, scores, count)
+
+
+def in_jax(name, time_axis):
+    """The label of the JAX peer, and its function of the arrays by keyword."""
+    if hasattr(Lines, name):
+        return "plain JAX", lambda **arrays: getattr(Lines, name)(jnp, **arrays)
+    one = getattr(OneSequence, name)
+    mapped = jax.vmap(lambda arrays: one(**arrays), 1 - time_axis, 1 - time_axis)
+    return "plain JAX" if name in ("ewma", "token_gae") else "rlax", lambda **x: mapped(x)
+
+
+def eager(name, xp, steps, time_axis):
+    """(label, function of the arrays by keyword) for each peer that takes `xp`'s arrays."""
+    if hasattr(Lines, name):
+        label = "plain torch" if xp is torch else "plain NumPy"
+        yield label, lambda **arrays: getattr(Lines, name)(xp, **arrays)
+    if name == "gae":
+        yield "Tianshou", _on_arrays_of(xp, lambda **arrays: _tianshou_gae(time_axis, **arrays))
+    if name == "gae" and xp is torch and steps <= LONGEST_PYTHON_LOOP:
+        yield "TorchRL", lambda **arrays: _torchrl_gae(time_axis, **arrays)
+    if name == "ewma":
+        weights = np.array([[1 - LAM, 0], [1, -LAM]], np.float32)
+        lfilter = scipy.signal.lfilter
+        yield "SciPy", _on_arrays_of(xp, lambda samples: lfilter(*weights, samples, time_axis))
+
+
+def _on_arrays_of(xp, numpy_function):
+    def on_tensors(**tensors):
+        return torch.from_numpy(numpy_function(**{k: x.numpy() for k, x in tensors.items()}))
+
+    return on_tensors if xp is torch else numpy_function
+
+
+def _tianshou_gae(time_axis, rewards, values, next_values, terminated, truncated):
+    """Its bare Numba kernel, which takes one episode after another in a flat array."""
+    ends = terminated | truncated
+    ends.swapaxes(0, time_axis)[-1] = True
+    order = "C" if time_axis else "F"
+    flat = [array.ravel(order) for array in (values, next_values * ~terminated, rewards, ends)]
+    return _gae(*flat, GAMMA, LAM).reshape(rewards.shape, order=order)
+
+
+def _torchrl_gae(time_axis, rewards, values, next_values, terminated, truncated):
+    given = [
+        x[..., None] for x in (values, next_values, rewards, terminated | truncated, terminated)
+    ]
+    estimate = torchrl.generalized_advantage_estimate(GAMMA, LAM, *given, time_dim=time_axis)
+    return estimate[0][..., 0]

@@ -4,7 +4,7 @@ import statistics
 import time
 
 
-def median_seconds(calls, pause=0.0, rounds=5, budget=0.02):
+def median_seconds(calls, rounds=5, budget=0.02):
     """Each call's median time in its best round, by name. Each has already been made once.
 
     They take turns in random order, so that a bad moment for the machine spoils only a round.
@@ -16,9 +16,7 @@ def median_seconds(calls, pause=0.0, rounds=5, budget=0.02):
             continue
         times, deadline = [], time.perf_counter() + budget
         while not times or time.perf_counter() < deadline:
-            resume = time.perf_counter() + pause
-            while (start := time.perf_counter()) < resume:
-                pass
+            start = time.perf_counter()
             calls[name]()
             times.append(time.perf_counter() - start)
         best[name] = min(best[name], statistics.median(times))
