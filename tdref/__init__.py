@@ -51,9 +51,9 @@ if TYPE_CHECKING:
     from tdref.oracle.check.source import source
     from tdref.oracle.diagnose.report import CoverageWarning, Inconclusive, Mismatch, Report
     from tdref.oracle.form import Form
-    from tdref.oracle.scripts.report import Watch
-    from tdref.oracle.scripts.watcher import watch
     from tdref.oracle.views import one_hot_network
+    from tdref.oracle.watch.report import Watch
+    from tdref.oracle.watch.watcher import watch
     from tdref.training.train import train
 
 # Each module loads on first use, so `import tdref` costs nothing and needs no extra.
@@ -104,8 +104,8 @@ _MODULES = {
     "oracle.diagnose.report": ("CoverageWarning", "Inconclusive", "Mismatch", "Report"),
     "oracle.views": ("one_hot_network",),
     "oracle.audit.auditor": ("Audit", "audit"),
-    "oracle.scripts.report": ("Watch",),
-    "oracle.scripts.watcher": ("watch",),
+    "oracle.watch.report": ("Watch",),
+    "oracle.watch.watcher": ("watch",),
     "training.train": ("train",),
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}

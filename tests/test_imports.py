@@ -56,9 +56,9 @@ def test_no_modules_import_each_other():
     assert circle(GRAPH) is None
 
 
-@pytest.mark.parametrize("room", ["check", "audit", "scripts"])
+@pytest.mark.parametrize("room", ["check", "audit", "watch"])
 def test_the_shared_part_of_the_oracle_imports_no_room(room):
-    rooms = ("tdref.oracle.check", "tdref.oracle.audit", "tdref.oracle.scripts")
+    rooms = ("tdref.oracle.check", "tdref.oracle.audit", "tdref.oracle.watch")
     shared = [m for m in GRAPH if m.startswith("tdref.oracle.") and not m.startswith(rooms)]
     prefix = f"tdref.oracle.{room}"
     assert [(m, used) for m in shared for used in GRAPH[m] if used.startswith(prefix)] == []

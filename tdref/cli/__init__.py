@@ -2,12 +2,13 @@
 
 import argparse
 import importlib
-import io
 import json
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+
+from tdref.oracle.diagnose.console import spell_out_on
 
 COMMANDS = {
     "demo": "check a faulty GAE, then the corrected one",
@@ -41,8 +42,8 @@ def build_parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.Argument
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit status. Without `argv`, it is the whole process."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Reports hold Greek, which not every console has.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    spell_out_on(sys.stdout)  # Reports hold Greek letters, which not every console has.
+    spell_out_on(sys.stderr)
     words, output = sys.argv[1:] if argv is None else argv, sys.stdout
     try:
         arguments = build_parser(words[:1]).parse_args(words)

@@ -3,28 +3,35 @@
 import argparse
 import json
 import os
-import runpy
 import sys
 from contextlib import redirect_stdout
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from unittest import mock
 
 from tdref.cli import STATUS
-from tdref.oracle.scripts.watcher import TIMEOUT, observe
+from tdref.oracle.watch.options import DEFAULT_TIMEOUT, WatchOptions
+from tdref.oracle.watch.sandbox.process import Sandbox
+from tdref.oracle.watch.sandbox.programs import ScriptProgram
+from tdref.oracle.watch.session import watch_program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gamma", type=float, help="the discount; by default the script's own")
     parser.add_argument("--lam", type=float, help="the λ of GAE; by default the script's own")
     parser.add_argument(
-        "--variant", action="append", metavar="NAME", help="a convention that it follows"
+        "--variant", action="append", metavar="NAME", help="a fault that the script has on purpose"
     )
     parser.add_argument(
         "--timeout",
         type=float,
-        default=TIMEOUT,
+        default=DEFAULT_TIMEOUT,
         metavar="SECONDS",
-        help="the longest to let it run (default: %(default)g)",
+        help=f"the longest time to let the script run (default: {DEFAULT_TIMEOUT:g})",
+    )
+    parser.add_argument(
+        "--unconfined",
+        action="store_true",
+        help="run the script without the operating system's protection of your files",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT names a module")
@@ -35,24 +42,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    script, is_module = arguments.script, arguments.is_module
-    if script.endswith(".ipynb"):
-        raise ValueError("it runs a script: export the notebook, or call tdref.watch in a cell")
-    folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))
+    program = ScriptProgram(arguments.script, tuple(arguments.words), arguments.is_module)
+    _require_existing(program)
+    declared = tuple(arguments.variant or ())
+    options = WatchOptions(
+        program.name, arguments.gamma, arguments.lam, declared, arguments.timeout
+    )
+    sandbox = Sandbox(program, arguments.unconfined)
+    if (danger := sandbox.missing_protection()) and sys.stdin and sys.stdin.isatty():
+        print(f"{danger} Run it anyway? [y/N] ", end="", file=sys.stderr, flush=True)
+        sandbox.unconfined = sys.stdin.readline().strip().lower() in ("y", "yes")
 
-    def train() -> None:
-        if is_module:
-            runpy.run_module(script, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(script, run_name="__main__")
-
-    with (
-        mock.patch.multiple(sys, argv=[script, *arguments.words], path=[folder, *sys.path]),
-        redirect_stdout(sys.stderr if arguments.json else sys.stdout),
-    ):
-        if not (find_spec(script.partition(".")[0]) if is_module else os.path.exists(script)):
-            raise ValueError(f"there is no {'module' if is_module else 'file'} {script!r}")
-        options = (arguments.gamma, arguments.lam, arguments.variant, arguments.timeout)
-        report = observe(train, script, *options)
+    with redirect_stdout(sys.stderr if arguments.json else sys.stdout):  # The script's output.
+        report = watch_program(sandbox, options)
     print(json.dumps(report.as_json()) if arguments.json else report)
     return STATUS[report.verdict]
+
+
+def _require_existing(program: ScriptProgram) -> None:
+    if program.is_module:
+        package = program.name.partition(".")[0]  # To look deeper would run the user's code.
+        if not (PathFinder.find_spec(package, [os.getcwd()]) or find_spec(package)):
+            raise ValueError(f"there is no module {program.name!r}")
+    elif not os.path.exists(program.name):
+        raise ValueError(f"there is no file {program.name!r}")
+    elif program.name.endswith(".ipynb"):
+        raise ValueError("it needs a script: export the notebook, or call tdref.watch in a cell")

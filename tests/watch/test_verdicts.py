@@ -1,28 +1,17 @@
 """Right scripts pass, no planted bug does, and a bug that has a name gets that name alone."""
 
-import random
 from functools import partial
 
 import pytest
 
-import tdref
-
 gym, torch = pytest.importorskip("gymnasium", "1.1"), pytest.importorskip("torch")
 
-import numpy as np  # noqa: E402
 
 from tests.watch.off_policy import Dueling, Screen, convolutional, distributional, dqn, pixels, twin  # noqa: E402
 from tests.watch.on_policy import by_hand, cart_poles, online, ppo, reinforce, tensor  # noqa: E402
+from tests.watch.running import report_of  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def report_of(script, *bugs, seed=0, **options):
-    random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
-    try:
-        return tdref.watch(partial(script, *bugs), **options)
-    except (tdref.Mismatch, tdref.Inconclusive) as error:
-        return error.report
 
 
 def wrapped_pendulums():
@@ -232,8 +221,11 @@ def test_errors_that_fade_to_the_tolerance_name_no_fault(seed):
         make = partial(gym.make, "CartPole-v1", max_episode_steps=200)
         return gym.vector.SyncVectorEnv([make], autoreset_mode="SameStep")
 
-    script = partial(ppo, envs=envs, horizon=1024)
-    report = report_of(script, "value before an end lost", "time limits end", seed=seed)
+    def train():
+        torch.manual_seed(seed)
+        ppo("value before an end lost", "time limits end", envs=envs, horizon=1024)
+
+    report = report_of(train)
     assert not report.passed and not report.differences, str(report)
     assert {*report.faults} <= {"truncation-as-termination"}, str(report)
 
@@ -243,7 +235,7 @@ def test_errors_that_fade_to_the_tolerance_name_no_fault(seed):
     [
         (twin, "steps a copy", "moves no actor"),
         (twin, "acts in s′", "moves no actor"),
-        (twin, "next action unused", "an action that no network picked"),
+        (twin, "next action unused", "an action a′ that no actor chose"),
         (sac, "stored action", "moves no actor"),
         (sac, "not reparametrised", "moves no actor"),
         (sac, "no alpha", "target has α = 1, but"),

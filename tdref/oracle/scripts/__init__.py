@@ -1,1 +1,0 @@
-"""`watch`: runs a training script on planted numbers, and reads its targets from its gradients."""

@@ -1,0 +1,150 @@
+"""Checks that the rows that were compared include every kind of episode end.
+
+Most faults show only at a termination or at a time limit, so a pass needs several of each. If the
+script takes many such steps and never trains on one, that is a fault in itself. Rare cases that did
+not occur are listed in the report as not covered.
+"""
+
+import numpy as np
+
+from tdref.oracle.watch.judge.findings import Findings, MoreTraining
+from tdref.oracle.watch.judge.steps import Flags, Steps
+from tdref.oracle.watch.planted import LONGEST_TIME_LIMIT
+from tdref.oracle.watch.trace import Event, GradientRecord
+
+_FEWEST_ENDS = 3  # Of each kind.
+# An episode's first and last steps are about equally likely to be sampled. If this many first steps
+# were trained on and no last one, the chance of that is 1 in 2¹⁴.
+_FEWEST_MISSED_ENDS = 14
+_MANY_STEPS = 1000
+_TIME_LIMIT_FAULT = "truncation-as-termination"
+
+
+def is_worth_judging(findings: Findings) -> bool:
+    """Whether enough episode ends have been trained on, or it is clear that they will not be."""
+    steps = findings.steps
+    trained_keys = [record.keys for record in findings.trace.records]
+    is_trained = np.isin(steps.keys[steps.states], np.concatenate([[-1], *trained_keys]))
+    if (
+        is_trained.sum() > _MANY_STEPS
+        or (is_trained & steps.begins_episode).sum() >= _FEWEST_MISSED_ENDS
+    ):
+        return True
+    kinds = (steps.only_terminated, steps.only_truncated)
+    return all((is_trained & kind).sum() >= _FEWEST_ENDS for kind in kinds)
+
+
+def check_episode_ends(findings: Findings) -> None:
+    steps, was_compared = findings.steps, findings.was_compared
+    records = next(iter(findings.critic_records.values()), findings.policy_records)
+    _check_terminations(findings, records)
+    _check_time_limits(findings, records)
+
+    if not (was_compared & steps.begins_episode).any():
+        if (was_compared & steps.ended).sum() >= _FEWEST_MISSED_ENDS:
+            example = "an episode's first step\n  is never trained on"
+            findings.add_fault("steps-never-sampled", records, example)
+        else:
+            findings.need_more_training("The script has not trained on any episode's first step.")
+    if Event.STEP_AFTER_TERMINATION in findings.trace.events:
+        findings.more_training = MoreTraining.NOTHING
+        findings.add_doubt(
+            "The script keeps stepping the environment after an episode has terminated.",
+            "Reset the environment when `terminated` is true.",
+        )
+    if not (was_compared & steps.terminated & steps.truncated).any():
+        findings.report.not_covered.append("a step that is both terminated and truncated")
+        if (was_compared & steps.only_truncated).any():
+            findings.want_more_training()
+
+
+def _check_terminations(findings: Findings, records: list[GradientRecord]) -> None:
+    terminations = findings.steps.only_terminated
+    if example := _example_if_never_trained(findings, terminations):
+        findings.add_fault(_fault_for_lost_steps(findings), records, example)
+    else:
+        _require_enough(findings, terminations, "terminations")
+
+
+def _check_time_limits(findings: Findings, records: list[GradientRecord]) -> None:
+    steps = findings.steps
+    time_limits = steps.only_truncated
+    # A script that ignores time limits leaves at most one for each environment: its latest step.
+    ignores_them = Event.STEP_AFTER_TIME_LIMIT in findings.trace.events
+    if example := _example_if_never_trained(findings, time_limits):
+        keeps_terminations = (findings.was_compared & steps.only_terminated).any()
+        name = "truncation-drops-step" if keeps_terminations else _fault_for_lost_steps(findings)
+        findings.add_fault(name, records, example)
+    elif ignores_them and time_limits.sum() <= len(steps.starts):
+        findings.report.not_covered.append(
+            "time limits, since the script keeps stepping after them"
+        )
+    else:
+        _require_enough(findings, time_limits & _has_distinct_final_state(steps), "time limits")
+
+
+def _fault_for_lost_steps(findings: Findings) -> str:
+    return "n-step-tail-not-flushed" if findings.formulas[0].n > 1 else "steps-never-sampled"
+
+
+def _example_if_never_trained(findings: Findings, ends: Flags) -> str | None:
+    steps = findings.steps
+    first_step_of_episode = np.maximum.accumulate(
+        np.where(steps.begins_episode, np.arange(len(steps)), 0)
+    )
+    was_available = steps.first_round < steps.round_count
+    missed = np.flatnonzero(ends & was_available & findings.was_compared[first_step_of_episode])
+    if (findings.was_compared & ends).any() or len(missed) < _FEWEST_MISSED_ENDS:
+        return None
+    return f"{steps.describe(missed[0])}\n  is never trained on, and neither is any other such step"
+
+
+def _has_distinct_final_state(steps: Steps) -> Flags:
+    """A faulty script bootstraps from the step's own state, or from the next episode's first."""
+    next_start = np.roll(np.where(steps.filler, steps.next_states, steps.states), -1)
+    return (steps.next_states != steps.states) & (steps.next_states != next_start)
+
+
+def _require_enough(findings: Findings, ends: Flags, name: str) -> None:
+    count = (findings.was_compared & ends).sum()
+    if count < _FEWEST_ENDS:
+        findings.need_more_training(
+            f"A pass needs {_FEWEST_ENDS} {name} among the steps trained on. There were {count}."
+        )
+
+
+def check_real_episode_ends(findings: Findings) -> None:
+    """Allow for a script that relies on how its real environment ends episodes."""
+    report, limit = findings.report, findings.steps.info.time_limit
+    if limit:
+        _check_real_time_limit(findings, limit)
+    harmless = "If the real environment has none, this fault does no harm."
+    if (
+        "terminal-bootstrap" in report.faults
+        and Event.REAL_TERMINATION not in findings.trace.events
+    ):
+        report.hints.append(f"tdref added the terminations in this run. {harmless}")
+    if _TIME_LIMIT_FAULT in report.faults and not limit:
+        report.hints.append(f"tdref added the time limits in this run. {harmless}")
+
+
+def _check_real_time_limit(findings: Findings, limit: int) -> None:
+    steps, report, was_compared = findings.steps, findings.report, findings.was_compared
+    if (was_compared & steps.only_truncated & ~steps.early_time_limit).any():
+        return
+    can_occur = (
+        limit <= LONGEST_TIME_LIMIT and Event.STEP_AFTER_TIME_LIMIT not in findings.trace.events
+    )
+    if findings.understands_every_loss:
+        report.not_covered.append(f"an episode as long as the time limit of {limit:,} steps")
+        if can_occur and steps.truncated[was_compared].any():
+            findings.want_more_training()
+
+    if _TIME_LIMIT_FAULT in report.faults and findings.hyperparameters.knows_time_limit(limit):
+        report.faults.remove(_TIME_LIMIT_FAULT)
+        findings.need_more_training(
+            "The script treats an early time limit as a termination. It may be counting steps to "
+            f"recognise the real limit of {limit:,}, but it has not trained on such a step."
+        )
+        if not can_occur:
+            findings.more_training = MoreTraining.NOTHING

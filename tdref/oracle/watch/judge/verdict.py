@@ -1,0 +1,76 @@
+"""Judges one trace of a script, or decides that the script should run for longer first.
+
+A pass explains every gradient that an optimiser would have applied, and has seen every kind of
+episode end. The critics are judged first, then the actor, and then the coverage.
+"""
+
+import numpy as np
+
+from tdref.oracle.watch.judge import coverage
+from tdref.oracle.watch.judge.actors import judge_actor
+from tdref.oracle.watch.judge.critics import judge_critic
+from tdref.oracle.watch.judge.findings import Findings, MoreTraining
+from tdref.oracle.watch.judge.recovered_numbers import check_recovered_numbers
+from tdref.oracle.watch.judge.steps import Steps
+from tdref.oracle.watch.options import WatchOptions
+from tdref.oracle.watch.report import Watch
+from tdref.oracle.watch.trace import Event, GradientKind, GradientRecord, Trace
+
+# How many seconds of training to wait for. The trace estimates them from counts of its work.
+_PATIENCE = {MoreTraining.NOTHING: 0.0, MoreTraining.USEFUL: 5.0, MoreTraining.NEEDED: 30.0}
+_UNREADABLE_LOSSES = {
+    GradientKind.UNSUPPORTED: "is not a squared, Huber, cross-entropy or quantile loss",
+    GradientKind.LINEAR: "is linear in the output of a network that it trains, so it has no target",
+    GradientKind.COUPLED_ROWS: "ties together the outputs for different states or actions",
+    GradientKind.NOT_CLEARED: "adds to the previous update's gradient: `zero_grad` was not called",
+}
+
+
+def judge(trace: Trace, options: WatchOptions, can_wait: bool = False) -> Watch | None:
+    """The report. With `can_wait`, it is None if more training could still change the report."""
+    findings = Findings(trace, options)
+    is_early = can_wait and trace.training_seconds < _PATIENCE[MoreTraining.USEFUL]
+    if is_early and not coverage.is_worth_judging(findings):
+        return None
+    _judge_all(findings)
+    if can_wait and trace.training_seconds < _PATIENCE[findings.more_training]:
+        return None
+    return findings.report
+
+
+def _judge_all(findings: Findings) -> None:
+    for record in findings.trace.records:
+        _check_form_of_loss(findings, record)
+    if not findings.report.faults:
+        explanations = {
+            critic: judge_critic(findings, critic) for critic in findings.critic_records
+        }
+        if findings.understands_every_loss:
+            judge_actor(findings, {critic: each for critic, each in explanations.items() if each})
+    if findings.understands_every_loss and findings.formulas:
+        check_recovered_numbers(findings)
+        coverage.check_episode_ends(findings)
+    coverage.check_real_episode_ends(findings)
+    if Event.HUBER_LOSS in findings.trace.events:
+        findings.add_note("The script uses a Huber loss.")
+    findings.report.compared = int(findings.was_compared.sum())
+
+
+def _check_form_of_loss(findings: Findings, record: GradientRecord) -> None:
+    if record.kind is GradientKind.POLICY_LOSS_IN_CRITIC:
+        findings.add_fault_that_hides_targets("advantage-not-detached", [record])
+    elif record.kind is GradientKind.COUPLED_ROWS and _couples_neighbours(findings.steps, record):
+        findings.add_fault_that_hides_targets("target-not-detached", [record])
+    elif record.kind in _UNREADABLE_LOSSES and findings.understands_every_loss:
+        findings.give_up(f"The loss at {record.line} {_UNREADABLE_LOSSES[record.kind]}.")
+
+
+def _couples_neighbours(steps: Steps, record: GradientRecord) -> bool:
+    """Whether the first state's gradient depends on the state just before it or just after it."""
+    first, *others = steps.states_of(record.keys)
+    after, before = (
+        steps.next_states[steps.states == first],
+        steps.states[steps.next_states == first],
+    )
+    neighbours = np.concatenate([after, before])
+    return bool(np.isin(neighbours[neighbours != first], others).any())

@@ -1,0 +1,1 @@
+"""Hooks that run in the script's process. Each plants numbers in one library, and records it."""

@@ -1,0 +1,81 @@
+"""The report of `tdref watch`."""
+
+from dataclasses import dataclass, field
+
+from tdref.oracle.diagnose.report import Report
+from tdref.oracle.references import FAULTS
+
+USE_CHECK_OR_AUDIT = (
+    "Test the function that computes the targets with `tdref check FILE:FUNCTION`,\n"
+    "or save one rollout and test it with `tdref audit`."
+)
+TRAIN_LONGER = (
+    "Let the script train for longer, or raise --timeout.\n"
+    "If that does not help, use `tdref check` or `tdref audit`."
+)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Watch(Report):
+    """What `tdref.watch` found. It has the attributes of `tdref.Report`, and these.
+
+    Attributes:
+        targets: The formulas of the critics' targets and of the actor's weights, as text.
+        gamma: The discount in the first formula, or None if no formula was found.
+        lam: The λ of the critic or of the actor, or None if neither has one.
+        n: The number of rewards in an n-step target, or None if the target has a λ.
+        line: The file and line that call `backward`: for the first fault, if there is one.
+        rows: Examples that show the faults, as text.
+        differences: Sentences about what is certainly wrong, but is not in the fault catalogue.
+    """
+
+    targets: list[str] = field(default_factory=list)
+    gamma: float | None = None
+    lam: float | None = None
+    n: int | None = None
+    line: str | None = None
+    rows: list[str] = field(default_factory=list)
+    differences: list[str] = field(default_factory=list)
+
+    _remedy_heading = "What to do next:"
+
+    def as_json(self) -> dict[str, object]:
+        return super().as_json() | {name: getattr(self, name) for name in Watch.__annotations__}
+
+    def _title(self) -> str:
+        reference = f"tdref.{self.reference}" if self.reference else "any reference"
+        if self.verdict == "pass":
+            return f"{self.subject} matches {reference} on {self._extent()}"
+        if self.verdict == "mismatch":
+            return f"{self.subject} does not match {reference}"
+        return f"inconclusive: tdref cannot tell whether {self.subject} is right"
+
+    def _overview(self) -> list[str]:
+        if not self.targets:
+            return []
+        heading = "It trains on:"
+        if self.verdict == "mismatch":
+            heading = "Apart from the errors below, it trains on:"
+        return [heading, *(f"  {target}" for target in self.targets)]
+
+    def _remarks(self) -> list[str]:
+        remarks = super()._remarks()
+        if self.declared:
+            remarks.insert(0, f"Declared as intended: {', '.join(self.declared)}.")
+        return remarks
+
+    def _differs(self) -> bool:
+        return bool(self.faults or self.differences)
+
+    def _explanation(self, causes: list[str]) -> list[str]:
+        return causes + self.differences + self.hints
+
+    def _evidence(self) -> list[list[str]]:
+        return [*(row.split("\n") for row in self.rows), [f"The loss is at {self.line}"]]
+
+    def _advice(self) -> list[str]:
+        advice = [f"Fix: {FAULTS[fault].fix}." for fault in self.faults]
+        if self.faults:
+            options = " ".join(f"--variant {name}" for name in (*self.declared, *self.faults))
+            advice.append(f"If this is intended, pass {options}.")
+        return advice + [f"Also unresolved: {doubt.reason}" for doubt in self.doubts]

@@ -1,0 +1,1 @@
+"""Runs a script in a child process that cannot change the user's files."""

@@ -1,0 +1,155 @@
+"""What the recorders saw of a script, as plain data. It is all that the judge gets.
+
+A state is identified by its *key*, which is a checksum of its observation. A *round* is a series of
+updates with no environment step between them: for PPO, all the epochs on one rollout.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tdref.oracle.watch.planted import VALUE_AMPLITUDE, Floats, Keys, random_table
+
+# The number of the worker process (0 for the script's own), and of the environment within it.
+EnvironmentId = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class EnvironmentInfo:
+    num_actions: int = 0  # 0 unless the actions are discrete.
+    action_half_ranges: tuple[float, ...] = ()  # (high − low) / 2, if they are continuous.
+    time_limit: int | None = None
+
+
+def step_dtype(action_size: int) -> np.dtype[np.void]:
+    """The fields of one recorded environment step."""
+    return np.dtype(
+        [
+            ("state", np.int64),
+            ("next_state", np.int64),
+            ("action", np.float64, (action_size,)),
+            ("reward", np.float64),
+            ("terminated", bool),
+            ("truncated", bool),
+            # tdref planted a time limit here, earlier than the environment's own.
+            ("early_time_limit", bool),
+            # The row that next-step autoreset puts between two episodes.
+            ("filler", bool),
+            # The script reset the environment after this step, though the episode had not ended.
+            ("abandoned", bool),
+        ]
+    )
+
+
+class Event(Enum):
+    """Something that happened at least once in a run."""
+
+    REAL_TERMINATION = auto()  # The environment terminated by itself.
+    STEP_AFTER_TERMINATION = auto()  # The script stepped on, without a reset.
+    STEP_AFTER_TIME_LIMIT = auto()
+    HUBER_LOSS = auto()
+    MAXIMIZING_OPTIMIZER = auto()
+    # Two batches were inside networks at once, so one may have been taken for the other.
+    INTERLEAVED_BATCHES = auto()
+
+
+@dataclass(eq=False)
+class Head:
+    """A layer whose outputs are planted, such as the last layer of a critic or of an actor."""
+
+    seed: int
+    width: int
+    amplitude: float = VALUE_AMPLITUDE
+    is_hidden: bool = False  # Another layer turned out to read it, so it is no longer planted.
+    takes_actions: bool = True  # Whether every call had actions beside the states, as Q(s, a) has.
+    # Whether it was given actions for states that no actor had just seen.
+    got_unchosen_actions: bool = False
+    latest_actions: Floats | None = None
+    atoms_first: bool = False  # Whether a distribution is laid out as [atom, action].
+
+    def outputs(self, keys: Keys) -> Floats:
+        """The planted outputs for these states, as [state, width]."""
+        return self.amplitude * random_table(self.seed, keys, self.width)
+
+    def split_by_action(self, outputs: Floats, num_actions: int) -> Floats:
+        """The outputs of a distributional critic, as [row, action, atom]."""
+        if self.atoms_first:
+            return outputs.reshape(len(outputs), -1, num_actions).swapaxes(1, 2)
+        return outputs.reshape(len(outputs), num_actions, -1)
+
+
+class GradientKind(Enum):
+    """What a loss asks of a head. Each comment says what `GradientRecord.values` then holds."""
+
+    VALUE_TARGETS = auto()  # The target of one output in each row.
+    DISTRIBUTIONAL = auto()  # The gradient in the atoms or quantiles of one action.
+    POLICY_WEIGHTS = auto()  # The weight of each row's log-probability, such as its advantage.
+    LINEAR = auto()  # The gradient of a loss that is linear in the outputs, such as −Q(s, μ(s)).
+    ACTOR_THROUGH_CRITIC = auto()  # Nothing: a linear loss reaches this actor through its actions.
+    COUPLED_ROWS = auto()  # Nothing: the first row's gradient depends on the other rows' outputs.
+    POLICY_LOSS_IN_CRITIC = auto()  # Nothing: the policy's loss sends a gradient to this critic.
+    NOT_CLEARED = auto()  # Nothing: the gradient of the previous update was applied again.
+    UNSUPPORTED = auto()  # Nothing: the loss has a form that tdref cannot read.
+
+
+@dataclass(eq=False)
+class GradientRecord:
+    """What one backward pass asked of one head. Its arrays have an entry for each row."""
+
+    kind: GradientKind
+    keys: Keys = field(default_factory=lambda: np.zeros(0, np.int64))
+    values: Floats = field(default_factory=lambda: np.zeros(0))
+    actions: Floats | None = None  # [row, dimension], where they are known.
+    columns: NDArray[np.intp] | None = None  # Which of the head's outputs each row trains.
+    # For a softmax policy that is written by hand, `values` is [row, action], and this is the part
+    # of each weight that an entropy bonus would cause, up to a scale.
+    entropy_weights: Floats | None = None
+    head: Head | None = None  # None for the log-probabilities of a torch distribution.
+    round: int = 0
+    line: str = ""  # Where `backward` was called.
+    # The operation that broadcasts this output to [batch, batch], if one does.
+    broadcast: Literal["sum", "product"] | None = None
+
+
+@dataclass
+class ScriptNumbers:
+    """The numbers that the script's variables, attributes and literals hold."""
+
+    scalars: set[tuple[str, float]] = field(default_factory=set)  # A literal's name is "".
+    grids: list[Floats] = field(default_factory=list)  # Evenly spaced, as C51's atoms are.
+    reads_time_limit: bool = False  # Whether its code looks up `max_episode_steps`.
+
+
+@dataclass
+class ChangedObservations:
+    """What is needed to follow a script that rescales its observations itself.
+
+    The arrays are stored as float32 bytes. Those of images are empty, to save memory.
+    """
+
+    # The network inputs that were no known observation, by their keys.
+    unknown_inputs: dict[int, bytes] = field(default_factory=dict)
+    # For a state, the key of the input that the networks saw when they acted in it.
+    input_of_state: dict[int, int] = field(default_factory=dict)
+    observations: dict[int, bytes] = field(default_factory=dict)  # By key, oldest first.
+
+
+@dataclass(eq=False)
+class Trace:
+    environment: EnvironmentInfo
+    steps: dict[EnvironmentId, NDArray[np.void]]  # Arrays of `step_dtype`.
+    rounds: list[dict[EnvironmentId, int]]  # How many steps had been taken at each round.
+    events: set[Event]
+    heads: list[Head]
+    records: list[GradientRecord]  # The gradients that an optimiser would have applied.
+    critic_gradients: list[GradientRecord]  # The linear losses on Q(s, a), which train an actor.
+    actor_temperature: float  # In the latest such loss: the weight of log π, if Q has weight 1.
+    numbers: ScriptNumbers
+    changed_observations: ChangedObservations
+    # The work done since the first update, in seconds on a typical processor. It is estimated from
+    # counts, and not measured, so that a run always stops at the same step.
+    training_seconds: float
+    is_final: bool = False  # Whether the script has ended.
