@@ -4,25 +4,26 @@ import argparse
 import inspect
 import json
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tdref
 from tdref.cli import MISMATCH, RIGHT
 
-Array = np.ndarray
+Array = NDArray[np.float32]
+Flags = NDArray[np.bool_]
 
 
 def ppo_gae(
-    rewards: Array, values: Array, last_value: Array, dones: Array, gamma: float, lam: float
+    rewards: Array, values: Array, last_value: Array, dones: Flags, gamma: float, lam: float
 ) -> Array:
     advantages = np.zeros_like(rewards)
     advantage, next_value = 0.0, last_value
     for t in reversed(range(len(rewards))):
-        goes_on = 1 - dones[t]
-        delta = rewards[t] + gamma * next_value * goes_on - values[t]
-        advantages[t] = advantage = delta + gamma * lam * goes_on * advantage
+        not_done = 1 - dones[t]
+        delta = rewards[t] + gamma * next_value * not_done - values[t]
+        advantages[t] = advantage = delta + gamma * lam * not_done * advantage
         next_value = values[t]
     return advantages
 
@@ -31,8 +32,8 @@ def corrected_gae(
     rewards: Array,
     values: Array,
     next_values: Array,
-    terminated: Array,
-    truncated: Array,
+    terminated: Flags,
+    truncated: Flags,
     gamma: float,
     lam: float,
 ) -> Array:
@@ -40,8 +41,8 @@ def corrected_gae(
     advantage = 0.0
     for t in reversed(range(len(rewards))):
         delta = rewards[t] + (0 if terminated[t] else gamma * next_values[t]) - values[t]
-        goes_on = not (terminated[t] or truncated[t])
-        advantages[t] = advantage = delta + (gamma * lam * advantage if goes_on else 0)
+        done = terminated[t] or truncated[t]
+        advantages[t] = advantage = delta + (0 if done else gamma * lam * advantage)
     return advantages
 
 
@@ -56,14 +57,18 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         for heading, subject, report in (
             ("A GAE loop as many PPO scripts have it:", ppo_gae, faulty),
-            ("The same loop, with the two kinds of end kept apart:", corrected_gae, corrected),
+            (
+                "The same loop, with `terminated` and `truncated` handled separately:",
+                corrected_gae,
+                corrected,
+            ),
         ):
             print(f"{heading}\n\n{inspect.getsource(subject)}")
             print(f">>> tdref.check({subject.__name__}, against=tdref.gae)\n{report}\n")
     return RIGHT if corrected.passed and not faulty.passed else MISMATCH
 
 
-def _report(subject: Callable[..., Any]) -> tdref.Report:
+def _report(subject: Callable[..., Array]) -> tdref.Report:
     try:
         return tdref.check(subject, against=tdref.gae)
     except tdref.Mismatch as mismatch:

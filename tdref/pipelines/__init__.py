@@ -1,10 +1,15 @@
-"""Play a case through real collectors and buffers, and turn what they produce back into rows."""
+"""Helpers for testing a library's collector or replay buffer with `tdref.check`.
+
+The tested function receives one generated test case. It plays the case through the library, with
+an environment and a critic that give the case's rewards and values. Then it puts what the library
+computed back in the order of the case's timesteps, and returns that.
+"""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tdref.pipelines.playback import closed, steps_to_play, wrapping_steps
 from tdref.pipelines.results import as_rows, draws_to_cover, replay_targets
-from tdref.pipelines.script import closed, steps_to_play, wrapping_steps
 
 if TYPE_CHECKING:
     from tdref.pipelines.critic import LookupCritic
@@ -32,7 +37,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -1,4 +1,8 @@
-"""The lookup critic as a torch module."""
+"""A torch module that stands in for a critic, and looks up the values of a generated test case.
+
+In a test case, an observation is three numbers: its timestep t, its column in the batch, and 1 if
+it is the final observation of an episode. So they can be used as indices into a table of values.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -27,10 +31,12 @@ class LookupCritic(torch.nn.Module):
     def __init__(self, case: Case, of: str | None = None) -> None:
         super().__init__()
         length, columns = case.shape
-        positions = np.moveaxis(np.indices((length + 1, columns, 2), dtype=float), 0, -1)
-        # Not a buffer: copying one network's state into another must not change its values.
-        self.table = torch.as_tensor(case.critic(positions, of)).reshape(length + 1, columns, 2, -1)
-        self.unused = torch.nn.Parameter(torch.zeros(()))
+        # Every observation, as an array of shape [t, column, final, 3].
+        observations = np.moveaxis(np.indices((length + 1, columns, 2), dtype=float), 0, -1)
+        values = torch.as_tensor(case.critic(observations, of))
+        # Not a torch buffer: copying one network's state into another must not change its values.
+        self.table = values.reshape(length + 1, columns, 2, -1)
+        self.unused = torch.nn.Parameter(torch.zeros(()))  # An optimiser needs a parameter.
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         t, column, final = observations.long().unbind(-1)

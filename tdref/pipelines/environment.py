@@ -1,25 +1,28 @@
-"""A Gymnasium environment that plays a case, whatever the actions."""
+"""A Gymnasium environment that replays the rewards and episode ends of a generated test case."""
 
 from collections.abc import Callable
+from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdref.extras import require
 from tdref.oracle.case import Case
 from tdref.oracle.families.targets import successor_values
 from tdref.oracle.signals import Misuse
-from tdref.pipelines.script import mode_name
+from tdref.pipelines.playback import mode_name
 
 if TYPE_CHECKING:
     import gymnasium
 else:
     gymnasium = require("gymnasium", extra="gym")
 
-_LAST_EXACT_FLOAT32 = 2**24
-# Gymnasium's checker takes a few steps back to a seed. A collector of 8 steps takes more.
-_MOST_STEPS_BACK = 5
+_LARGEST_TIMESTEP = 2**24  # float32 holds every whole number up to here.
+# Reusing a seed rewinds the environment. Gymnasium's own checker rewinds it by up to this many
+# steps in all. A collector that reuses its seed for every episode rewinds it by more.
+_MOST_STEPS_REWOUND = 5
 
 
 class ScriptedEnv(gymnasium.Env):
@@ -55,29 +58,32 @@ class ScriptedEnv(gymnasium.Env):
             gymnasium.spaces.Discrete(actions) if action_space is None else action_space
         )
         # The lookup critic answers in the observations' precision.
-        dtype: Any = np.float64 if case.form.dtype == "float64" else np.float32
-        highest = np.array([_LAST_EXACT_FLOAT32, columns, 1], dtype)
+        dtype = np.float64 if case.form.dtype == "float64" else np.float32
+        highest = np.array([_LARGEST_TIMESTEP, columns, 1], dtype)
         self.observation_space = gymnasium.spaces.Box(np.zeros_like(highest), highest, dtype=dtype)
-        rewards = map(int if case.integer_rewards else float, case.rows["rewards"][:, column])
-        flags = (case.rows[name][:, column].tolist() for name in ("terminated", "truncated"))
-        self._script = list(zip(rewards, *flags, strict=True))
+
+        reward_type = int if case.integer_rewards else float
+        rewards = map(reward_type, case.rows["rewards"][:, column])
+        terminated = case.rows["terminated"][:, column].tolist()
+        truncated = case.rows["truncated"][:, column].tolist()
+        self._outcomes = list(zip(rewards, terminated, truncated, strict=True))
         self._last_value = successor_values(case)[-1, column]
         self._column = column
         self._episode_start = 0
         self._start_of_seed: dict[int, int] = {}
-        self._steps_back = 0  # Undone by seeds, since the last reset that went on.
+        self._steps_rewound = 0  # By consecutive resets with a seed that was used before.
         self._t: int | None = None  # None between episodes.
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[NDArray[np.floating], dict[str, Any]]:
         super().reset(seed=seed)
         start = self._episode_start
         if seed is not None:
             start = self._start_of_seed.setdefault(seed, start)
-        back = self._episode_start - start
-        self._steps_back = self._steps_back + back if back else 0
-        if self._steps_back > max(back, _MOST_STEPS_BACK):
+        rewound = self._episode_start - start
+        self._steps_rewound = self._steps_rewound + rewound if rewound else 0
+        if self._steps_rewound > max(rewound, _MOST_STEPS_REWOUND):  # One rewind is always allowed.
             raise Misuse(
                 f"reset(seed={seed}) is called for every episode, so the same episode is played "
                 "again and again; seed the first reset alone, or each with a new number"
@@ -85,24 +91,30 @@ class ScriptedEnv(gymnasium.Env):
         self._t = self._episode_start = start
         return self._observation(self._t, final=False), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[NDArray[np.floating], float, bool, bool, dict[str, Any]]:
         t = self._t
         if t is None:
             raise gymnasium.error.ResetNeeded("step was called with no episode running; call reset")
-        if t >= len(self._script) and self._last_value.ndim:
-            raise Misuse(
-                "no reward stands for a distribution: stop the collector at the case's end"
-            )
-        reward, terminated, truncated = (
-            self._script[t] if t < len(self._script) else (float(self._last_value), True, False)
-        )
+        reward, terminated, truncated = self._outcome_of_step(t)
         if terminated or truncated:
             self._t, self._episode_start = None, t + 1
             return self._observation(t, final=True), reward, terminated, truncated, {}
         self._t = t + 1
         return self._observation(t + 1, final=False), reward, False, False, {}
 
-    def _observation(self, t: int, *, final: bool) -> np.ndarray:
+    def _outcome_of_step(self, t: int) -> tuple[float, bool, bool]:
+        """The reward, `terminated` and `truncated`."""
+        if t < len(self._outcomes):
+            return self._outcomes[t]
+        if self._last_value.ndim:
+            raise Misuse(
+                "the collector ran past the end of the case, which is not possible when the values "
+                "are distributions; stop the collector at the case's end"
+            )
+        # A terminal reward that equals the state's value gives a TD error of 0.
+        return float(self._last_value), True, False
+
+    def _observation(self, t: int, *, final: bool) -> NDArray[np.floating]:
         return np.array([t, self._column, final], self.observation_space.dtype)
 
 
@@ -117,7 +129,10 @@ def env_fns(
 
 
 def vector_env(
-    case: Case, autoreset_mode: Any = "NextStep", *, action_space: gymnasium.Space | None = None
+    case: Case,
+    autoreset_mode: str | Enum = "NextStep",
+    *,
+    action_space: gymnasium.Space | None = None,
 ) -> gymnasium.vector.SyncVectorEnv:
     """Gymnasium's own vector environment over all columns of a case.
 

@@ -90,7 +90,7 @@ def test_settings_by_dotted_names(tmp_path, gamma, capsys):
     given = f"{tmp_path}/ppo.py::Agent.f", "--fixed", "gamma=0.9", "lam=0.5", "--with"
     assert status(*given, "self.args.gamma=0.9", "self.args.seed=1") == 0
     assert status(*given, "self.args.seed=1") == 2
-    assert capsys.readouterr().err.endswith("--with has no 'gamma'\n")
+    assert "--with has no 'gamma', which the function reads" in capsys.readouterr().err
 
 
 def test_a_name_without_a_value(capsys):

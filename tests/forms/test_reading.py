@@ -29,7 +29,8 @@ def failing(subject, against=tdref.gae, **options):
 def test_the_tutorial_loop():
     report = tdref.check(written.compute_advantage, against=tdref.gae)
     assert report.reading == {"names": {"lmbda": "lam", "td_delta": "td_errors"}, "array": "torch"}
-    assert 'Read with names={"lmbda": "lam", "td_delta": "td_errors"}, array="torch"' in str(report)
+    options = 'names={"lmbda": "lam", "td_delta": "td_errors"}, array="torch"'
+    assert f"tdref chose these options for itself: {options}" in " ".join(str(report).split())
 
 
 def test_the_loop_over_lists():
@@ -94,7 +95,7 @@ def test_tau_is_not_lam_where_another_parameter_is():
     [
         (plain_gae, {"rew_buf": "rewards"}, "names has 'rew_buf'"),
         (plain_gae, {"rewards": "prizes"}, "is 'prizes'; expected one of"),
-        (lambda deltas, gamma, lmbda, tau: 0, {}, "`tau`.*Another one gets `lam`"),
+        (lambda deltas, gamma, lmbda, tau: 0, {}, "`tau`.*could mean `lam`, but another parameter"),
         (written.token_advantages, {}, "check against tdref.token_gae"),
         (lambda self, deltas, gamma, lam: 0, {}, "method of an instance"),
     ],
@@ -112,7 +113,7 @@ def test_inverted_masks_do_not_pass():
 
     report = failing(subject, names={"rewards": "bootstrapped_rewards"})
     assert (report.faults, report.reading["names"]["masks"]) == ([], "continues")
-    assert report.hints[0].startswith("It would pass if its `masks` were given `dones`")
+    assert report.hints[0].startswith('It would pass with names={"masks": "dones"}')
 
 
 def test_flags_that_fit_two_meanings_are_inconclusive():
@@ -174,7 +175,7 @@ def with_errors(**arguments):
     ("subject", "others"), [(with_errors, 1), (lambda **given: (*with_errors(**given), {}), 2)]
 )
 def test_further_outputs_are_for_the_user_to_name(subject, others):
-    with pytest.raises(TypeError, match="outputs that tdref cannot name"):
+    with pytest.raises(TypeError, match="cannot tell what each one is"):
         passing(subject)
     assert passing(subject, returns=("advantages", *[None] * others)).passed
 

@@ -101,11 +101,16 @@ def test_classes_and_methods(script):
 @pytest.mark.parametrize(
     ("name", "given", "error", "message"),
     [
-        ("train.inner", {"rng": 0}, TypeError, r"Give them: config=\.\.\.$"),
+        ("train.inner", {"rng": 0}, TypeError, r"command line: config=\.\.\.$"),
         ("unsettled", {}, TypeError, "CHANGED=..., TABLE=..., unknown="),
         ("helper", {"RAET": 1}, TypeError, "does not use RAET"),
         ("needs_a_package", {}, ImportError, "No module named 'not_installed'"),
-        ("inner", {}, ValueError, "several of 'inner': make_train.train.inner, Agent.inner"),
+        (
+            "inner",
+            {},
+            ValueError,
+            "several definitions named 'inner': make_train.train.inner, Agent.inner",
+        ),
         ("helpr", {}, ValueError, "has no 'helpr'; it has helper"),
         ("branched", {}, ValueError, "several branches"),
     ],

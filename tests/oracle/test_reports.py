@@ -106,7 +106,7 @@ def both(advantages, arguments):
             {"array": "numpy", "fixed": {"lam": 0}},
             'array="torch"',
         ),
-        (clean_rl, {}, "if its `dones` were given `episode_starts`"),
+        (clean_rl, {}, 'with names={"dones": "episode_starts"}'),
         (
             lambda gamma, lam, **others: tdref.gae(gamma=lam, lam=gamma, **others),
             {},
@@ -131,15 +131,15 @@ def test_start_flags_called_dones_get_the_name_and_the_other_reading():
     report = failure(clean_rl, max_steps=8)
     assert report.faults == ["done-flag-off-by-one"]
     (hint,) = report.hints
-    assert "given `episode_starts`, which is right only if your code passes it the flag of" in hint
+    assert "only if, in your training, `dones` holds the flag of the step before" in hint
 
 
 def test_an_error_that_comes_from_another_column_is_said_to():
     def subject(truncated, **others):
         return tdref.gae(truncated=truncated | truncated.any(1, keepdims=True), **others)
 
-    hint = "That column is right on its own, and wrong beside the others."
-    assert failure(subject, layout="TB", max_steps=8).hints == [hint]
+    (hint,) = failure(subject, layout="TB", max_steps=8).hints
+    assert hint.startswith("The column shown is right when it is passed alone")
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_what_tdref_did_for_the_subject_is_listed():
     assert "did the time-limit bootstrap" in tdref.check(subject, against=tdref.gae).trusted[0]
     declared = tdref.check(ppo_gae, against=tdref.gae, variant="truncation-as-termination")
     assert declared.trusted == ["truncation-as-termination is intended"]
-    assert "only if your code passes it rewards with γ·V′" in failure(ppo_gae).hints[0]
+    assert "in your training, `rewards` holds rewards with γ·V′" in failure(ppo_gae).hints[0]
 
 
 def test_a_missing_package_is_a_usage_error():

@@ -1,1 +1,12 @@
-"""`tdref.check`: calls a function on cases of its own, and explains what comes back."""
+"""`tdref.check`: calls a user's function on generated inputs, and compares it with a reference.
+
+Terms that the modules of this package share:
+
+- The *subject* is the function under test.
+- A *case* is one generated input: rewards, values, episode ends, γ and so on.
+- A *view* is a named part of a case that a parameter can receive, such as `rewards` or `dones`.
+- A *trial* is one call of the subject on one case, with its result.
+- A *hypothesis* says what the subject computes: the reference, with none or some known faults.
+
+Start reading at `checker.py` (the options), then `verdict.py` (the order of the work).
+"""

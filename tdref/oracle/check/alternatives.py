@@ -1,142 +1,195 @@
-"""Other ways to read a failing subject. If one passes, the fault may lie in how it was called."""
+"""After a mismatch, looks for a way in which tdref may have misunderstood the user's function.
+
+The function (the subject) may be right with another layout, another meaning for one parameter, a
+flipped sign, or another reference. Each such alternative is run, and the one that leaves the fewest
+faults becomes a hint, such as 'It would pass with layout="BT".' A hint never changes the verdict.
+"""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tdref.arguments import ARGUMENTS, CHOICE
 from tdref.oracle.case import Case
-from tdref.oracle.check import fault_search
-from tdref.oracle.check.call_search import find_reading, options_of
-from tdref.oracle.check.context import CheckContext, richest
+from tdref.oracle.check.call_search import chosen_options, find_way_to_call
+from tdref.oracle.check.context import CheckContext, typical_case
+from tdref.oracle.check.fault_search import (
+    find_faults,
+    matching_hypothesis,
+    most_informative_first,
+)
 from tdref.oracle.check.trial import Trial
-from tdref.oracle.diagnose.readings import would_pass
+from tdref.oracle.diagnose import readings
 from tdref.oracle.references import REFERENCES
 
-# A parameter, the view that it may stand for, and what the code that calls it must then pass.
-_MISTAKEN_FOR = (
-    ("dones", "episode_starts", "the flag of the step before each row"),
-    ("episode_starts", "dones", "the flag that each row's own step returned"),
-    ("dones", "continues", "1 where the episode goes on"),
-    ("continues", "dones", "1 where an episode ends"),
-    ("values", "values_with_last", "one more value than rewards"),
-    ("next_values", "last_value", "only the value that follows the last row"),
-    ("last_value", "next_values", "a next value for every row"),
-    ("rewards", "bootstrapped_rewards", "rewards with γ·V′ added at each time limit"),
-)
-_SWAPPED = (
-    ("terminated", "truncated"),
-    ("values", "next_values"),
-    ("gamma", "lam"),
-    ("next_q", "next_target_q"),
-    ("rho_max", "c_max"),
-)
+_SCREENING_CASES = 2  # So few failed cases rule out most alternatives, before all cases are run.
+_SHORT_CASE_STEPS = 3  # A wrong layout already fails on cases as short as this.
 
 
-def best_rereading(
-    context: CheckContext, failing: list[Trial], declared: Sequence[str], most_faults: int
+class Alternative(NamedTuple):
+    condition: str  # The end of the sentence "It would pass ...".
+    context: CheckContext
+
+
+def best_alternative_hint(
+    context: CheckContext, failed: list[Trial], declared: Sequence[str], most_faults: int
 ) -> str | None:
-    """A hint at the first reading with the fewest faults, if those are at most `most_faults`."""
-    samples = [trial.case for trial in (fault_search.most_telling_first(failing) or failing)[:2]]
-    best = None
-    for condition, other in _alternatives(context, failing, other_references=most_faults > 0):
+    """A hint for the alternative with the fewest faults, if it has at most `most_faults`."""
+    informative = most_informative_first(failed) or failed
+    failed_cases = [trial.case for trial in informative[:_SCREENING_CASES]]
+    hint = None
+    for condition, other in _alternatives(context, failed, with_other_references=most_faults > 0):
         if not other.reference.faults.keys() >= set(declared):
             continue
-        # Two cases that failed rule out most readings before all the cases are run.
-        same = other.reference is context.reference
-        is_alike = same and _shapes(other) == _shapes(context)
-        cases = _adapted(samples, other) if is_alike else [richest(list(other.cases()))]
-        sampled = [other.attempt(case) for case in cases]
-        if sampled and _faults(other, sampled, declared, most_faults) is not None:
-            faults = _faults(other, other.run(), declared, most_faults * same)
-            if faults == []:
-                return would_pass(condition, faults)
-            if faults:
-                best, most_faults = would_pass(condition, faults), len(faults) - 1
-    return best
+        cases = _screening_cases(context, other, failed_cases)
+        screening_trials = [other.run_case(case) for case in cases]
+        if _remaining_faults(other, screening_trials, declared, most_faults) is None:
+            continue
+        # Another reference is suggested only if the subject passes against it.
+        allowed_faults = most_faults if other.reference is context.reference else 0
+        faults = _remaining_faults(other, other.run_all_cases(), declared, allowed_faults)
+        if faults is None:
+            continue
+        hint = readings.would_pass(condition, faults)
+        if not faults:
+            break
+        most_faults = len(faults) - 1
+    return hint
 
 
-def _shapes(context: CheckContext) -> object:
-    return context.scope.sizes, context.scope.fixed.get("group_size")
-
-
-def _faults(
+def _remaining_faults(
     context: CheckContext, trials: list[Trial], declared: Sequence[str], most: int
 ) -> list[str] | None:
+    """The faults that explain the trials: [] if they are right, None if nothing explains them."""
     if not trials or any(trial.problem for trial in trials):
         return None
-    trials = fault_search.most_telling_first(trials)
-    if fault_search.matching(context, trials, declared):
+    trials = most_informative_first(trials)
+    if matching_hypothesis(context, trials, declared):
         return []
-    found = fault_search.faults(context, trials, declared, most)
-    if len(trials) <= 2:  # Too few to tell variants apart, but enough to rule them out.
+    found = find_faults(context, trials, declared, most)
+    if len(trials) <= _SCREENING_CASES:  # Too few to tell faults apart, but enough to refute them.
         return [] if found else None
     return found.names or None
 
 
-def _adapted(cases: list[Case], other: CheckContext) -> Iterator[Case]:
-    form = other.scope.form
-    for case in cases:
-        case = case.with_columns(slice(None if "B" in form.layout else 1)).with_form(form)
-        pinned = {name: value for name, value in other.scope.fixed.items() if name in case.scalars}
-        settled = other.settle(case.with_scalars(**pinned))
-        if settled is not None:
-            yield settled
+def _screening_cases(context: CheckContext, other: CheckContext, failed: list[Case]) -> list[Case]:
+    """The failed cases, adapted to the alternative. If they cannot be, one of its own cases."""
+    scope, other_scope = context.scope, other.scope
+    same_groups = scope.fixed.get("group_size") == other_scope.fixed.get("group_size")
+    if not (
+        other.reference is context.reference and scope.sizes == other_scope.sizes and same_groups
+    ):
+        return [typical_case(list(other.cases()))]
+
+    adapted = []
+    for case in failed:
+        if "B" not in other_scope.form.layout:
+            case = case.with_columns([0])
+        fixed = {name: value for name, value in other_scope.fixed.items() if name in case.scalars}
+        if valid := other.constrain(case.with_form(other_scope.form).with_scalars(**fixed)):
+            adapted.append(valid)
+    return adapted
 
 
 def _alternatives(
-    context: CheckContext, failing: list[Trial], other_references: bool
-) -> Iterator[tuple[str, CheckContext]]:
-    reference, scope, subject = context.reference, context.scope, context.subject
-    if "table" not in reference.outputs:
-        yield "with its sign flipped: δ is target − estimate", replace(context, sign=-1)
-    if reference.outputs[0] not in ("table", "loss"):
-        yield "with its output reversed in time", replace(context, time_step=-1)
-    if form := find_reading(context, {"array", "returns"}):
-        before = options_of(context, context)
-        options = (item for item in options_of(form, context).items() if item not in before.items())
-        yield "with " + ", ".join(f"{name}={json.dumps(value)}" for name, value in options), form
-    # A wrong layout shows at once. A fault in long or wide input would only hide in another.
-    fails_early = any(trial.case.shape[0] <= 3 and trial.case.shape[1] == 1 for trial in failing)
-    layouts = sorted(reference.layouts, key=lambda layout: "B" not in layout)  # Keep a batch.
-    for layout in layouts if fails_early and not scope.sees("time_axis") else ():
-        if layout != scope.form.layout:
-            yield f'with layout="{layout}"', context.with_form(layout=layout)
+    context: CheckContext, failed: list[Trial], with_other_references: bool
+) -> Iterator[Alternative]:
+    yield from _changed_outputs(context)
+    yield from _other_library_or_outputs(context)
+    yield from _other_layouts(context, failed)
+    # Code that is right in its own training may depend on one group size or one kind of padding.
+    for condition, scope in context.generator.narrower_scopes():
+        yield Alternative(condition, replace(context, scope=scope))
+    if with_other_references:
+        yield from _similar_references(context)
+    yield from _other_inputs(context)
+    yield from _other_reference_options(context)
 
-    for condition, narrower in context.generator.narrower_scopes():
-        yield condition, replace(context, scope=narrower)
 
-    # Sarsa for Q-learning, say.
-    for sibling in REFERENCES.values() if other_references else ():
-        alike = type(sibling) is type(reference) and sibling.pinnable == reference.pinnable
+def _changed_outputs(context: CheckContext) -> Iterator[Alternative]:
+    if not context.reference.is_tabular:
+        yield Alternative(readings.SIGN_FLIPPED, replace(context, negate_outputs=True))
+    if context.reference.has_output_per_step:
+        reversed_in_time = replace(context, reverse_outputs=True)
+        yield Alternative("with its output reversed in time", reversed_in_time)
+
+
+def _other_library_or_outputs(context: CheckContext) -> Iterator[Alternative]:
+    """What tdref would have chosen, had the user not set `array` or `returns`."""
+    if found := find_way_to_call(context, open_options={"array", "returns"}):
+        before = chosen_options(context, context)
+        changes = [
+            f"{option}={json.dumps(value)}"
+            for option, value in chosen_options(found, context).items()
+            if value != before.get(option)
+        ]
+        yield Alternative(f"with {', '.join(changes)}", found)
+
+
+def _other_layouts(context: CheckContext, failed: list[Trial]) -> Iterator[Alternative]:
+    """Only if a tiny case fails: another layout would merely hide a fault on long or wide input."""
+    shapes = (trial.case.shape for trial in failed)
+    fails_on_tiny_case = any(
+        steps <= _SHORT_CASE_STEPS and columns == 1 for steps, columns in shapes
+    )
+    if not fails_on_tiny_case or context.scope.sees("time_axis"):
+        return
+    batched_first = sorted(context.reference.layouts, key=lambda layout: "B" not in layout)
+    for layout in batched_first:
+        if layout != context.scope.form.layout:
+            yield Alternative(f'with layout="{layout}"', context.with_form(layout=layout))
+
+
+def _similar_references(context: CheckContext) -> Iterator[Alternative]:
+    """References with the same inputs and outputs, such as Sarsa for Q-learning."""
+    reference = context.reference
+    for other in REFERENCES.values():
         if (
-            alike
-            and sibling.outputs == reference.outputs
-            and sibling is not reference
-            and scope.asked <= set(sibling.offered_names)
+            other is not reference
+            and type(other) is type(reference)
+            and other.pinnable == reference.pinnable
+            and other.outputs == reference.outputs
+            and context.scope.asked.issubset(other.offered_names)
         ):
-            yield f"with against=tdref.{sibling.name}", replace(context, reference=sibling)
+            yield Alternative(f"with against=tdref.{other.name}", replace(context, reference=other))
 
-    def given(**views: str) -> CheckContext:
-        renamed = subject.given(**views)
-        asked = scope.asked | set(views.values())
-        return replace(context, subject=renamed, scope=replace(scope, asked=asked))
 
-    unasked = set(reference.offered_names) - scope.asked
-    if "next_values" in scope.asked:  # Then it need not be right by way of its rewards.
-        unasked.discard("bootstrapped_rewards")
-    for view, other, meaning in _MISTAKEN_FOR:
-        if (name := subject.parameter(view)) and other in unasked:
-            condition = f"if its `{name}` were given `{other}`, which is right only if your code"
-            yield f"{condition} passes it {meaning}", given(**{name: other})
-    for one, other in _SWAPPED:
-        if (name := subject.parameter(one)) and (second := subject.parameter(other)):
-            yield f"with `{name}` and `{second}` swapped", given(**{name: other, second: one})
+def _other_inputs(context: CheckContext) -> Iterator[Alternative]:
+    """A parameter may hold something other than its name says, or two may be swapped."""
+    parameter_for = {view: name for name, view in reversed(context.subject.views.items())}
+    available = set(context.reference.offered_names) - context.scope.asked
+    if "next_values" in context.scope.asked:  # Then it can bootstrap at time limits by itself.
+        available.discard("bootstrapped_rewards")
 
-    # A subject that takes the option has a fault in one of its values, which pinning would hide.
-    for name in sorted(set(reference.pinnable) - scope.asked):
-        for value in ARGUMENTS[name].samples if ARGUMENTS[name].kind is CHOICE else ():
-            pinned = replace(scope, fixed={**scope.fixed, name: value})
-            kind = f"it uses {value} traces" if name == "trace" else "if that is what you meant"
-            condition = f'with fixed={{"{name}": {value!r}}}: {kind}'.replace("'", '"')
-            yield condition, replace(context, scope=pinned)
+    for view, actual, meaning in readings.misnamings(parameter_for):
+        if actual in available:
+            names = {parameter_for[view]: actual}
+            condition = (
+                f"with names={json.dumps(names)}. Use that only if, in your training, "
+                f"`{parameter_for[view]}` holds {meaning}"
+            )
+            yield Alternative(condition, _with_views(context, names))
+    for one, other in readings.swapped_pairs(parameter_for):
+        first, second = parameter_for[one], parameter_for[other]
+        swapped = _with_views(context, {first: other, second: one})
+        yield Alternative(readings.if_swapped(first, second), swapped)
+
+
+def _with_views(context: CheckContext, views: Mapping[str, str]) -> CheckContext:
+    """Pass other inputs to some parameters. The cases keep every kind of end that they had."""
+    changed = replace(context, subject=context.subject.with_views(views))
+    return changed.with_scope(asked=context.scope.asked.union(views.values()))
+
+
+def _other_reference_options(context: CheckContext) -> Iterator[Alternative]:
+    """Other values for an option of the reference, such as the kind of eligibility trace."""
+    # If the subject takes the option, it is wrong for one value, and fixing that would hide it.
+    for option in sorted(set(context.reference.pinnable) - context.scope.asked):
+        if ARGUMENTS[option].kind is not CHOICE:
+            continue
+        for value in ARGUMENTS[option].samples:
+            setting = f'fixed={{"{option}": {value!r}}}'.replace("'", '"')
+            reason = f"it uses {value} traces" if option == "trace" else "if that is what you meant"
+            with_value = context.with_scope(fixed={**context.scope.fixed, option: value})
+            yield Alternative(f"with {setting}: {reason}", with_value)

@@ -1,210 +1,262 @@
-"""Finds the form that a subject is written for, by trying.
+"""Finds out how the function under test (the subject) wants to be called, by trying.
 
-A form is ruled out only if the subject cannot run on it, and the plainest that is left is taken.
-If results chose the form, a function that is wrong on arrays could pass on lists. They choose only
-between readings that no crash tells apart, such as [time, batch] and [batch, time].
+The open questions are the array library, the layout (such as [time, batch]), the shapes of some
+inputs, and the order of the outputs. The search tries the answers from the simplest on, each on a
+few probe cases, and takes the first with which the subject runs.
+
+A wrong result is no reason to try the next answer, because code that is wrong on arrays can be
+right on lists. Results decide only between answers that no crash can tell apart, such as
+[time, batch] and [batch, time].
 """
 
 import math
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import combinations, islice, product, takewhile
-from typing import Any
 
 from tdref.oracle.case import Case
 from tdref.oracle.check.context import CheckContext
-from tdref.oracle.check.output_names import Fit, best_fit, read_any_outputs
+from tdref.oracle.check.output_names import CallScore, run_with_unknown_outputs, score_outputs
 from tdref.oracle.check.subject import Subject
 from tdref.oracle.check.trial import Problem, subject_frames
 from tdref.oracle.families.drawing.outlines import ALL_ENDS
 from tdref.oracle.families.drawing.scope import ANY_END_VIEWS
 from tdref.oracle.form import LIBRARIES
 
-_RIVAL_LAYOUTS = (("T",), ("TB", "BT"), ("TB1", "BT1"), ("T1",))
-_PROBES = 3
+# T is time and B is batch. Code that runs with one layout of a group also runs with the other.
+_LAYOUT_GROUPS = (("T",), ("TB", "BT"), ("TB1", "BT1"), ("T1",))
+_PROBE_COUNT = 3
+_LEAST_PROBE_STEPS = 4  # On shorter cases, a wrong shape often fits by broadcasting.
 
 
-def find_reading(first: CheckContext, free: set[str]) -> CheckContext | None:
-    """Another reading of a subject that failed as it was first read, if one suits it better.
+def find_way_to_call(initial: CheckContext, open_options: Collection[str]) -> CheckContext | None:
+    """A better way to call a subject that failed when called as in `initial`, if there is one.
 
-    `free` holds those of "layout", "array" and "returns" that the user left open.
+    `open_options` holds those of "layout", "array" and "returns" that the user did not set.
     """
-    search = Search(first.with_subject(first.subject.given(**first.subject.spare)), free)
-    fit = search.running()
-    found = fit.context if fit else search.nearest_to_running()
-    return found if found and options_of(found, first) != options_of(first, first) else None
+    subject = initial.subject.with_views(initial.subject.optional_views)
+    search = CallSearch(initial.with_subject(subject), open_options)
+    score = search.first_that_runs()
+    found = score.context if score else search.furthest_before_crash()
+    if found is None or chosen_options(found, initial) == chosen_options(initial, initial):
+        return None
+    return found
 
 
-def options_of(reading: CheckContext, first: CheckContext) -> dict[str, Any]:
-    """The options of `check` that tdref chose, other than their defaults."""
-    subject, form, plain = reading.subject, reading.scope.form, first.scope.form
-    names = {k: view for k, view in subject.views.items() if k != view and k not in subject.named}
-    returns = reading.returns if len(reading.returns) > 1 else reading.returns[0]
-    options = {
-        "names": names,
-        "layout": form.layout != plain.layout and form.layout,
-        "array": form.array != plain.array and form.array,
-        "returns": reading.returns != first.returns and returns,
+def chosen_options(found: CheckContext, initial: CheckContext) -> dict[str, object]:
+    """What tdref chose for itself in `found`, as keyword arguments of `tdref.check`."""
+    options: dict[str, object] = {}
+    names = {
+        parameter: view
+        for parameter, view in found.subject.views.items()
+        if parameter != view and parameter not in found.subject.named_by_user
     }
-    return {option: value for option, value in options.items() if value}
+    if names:
+        options["names"] = names
+    if found.scope.form.layout != initial.scope.form.layout:
+        options["layout"] = found.scope.form.layout
+    if found.scope.form.array != initial.scope.form.array:
+        options["array"] = found.scope.form.array
+    if found.returns != initial.returns:
+        options["returns"] = found.returns if len(found.returns) > 1 else found.returns[0]
+    return options
 
 
-def with_spare_views(first: CheckContext) -> CheckContext:
-    """The subject with its optional parameters filled too, where that tests more and it runs."""
-    scope, told = first.scope, first.generator.end_kinds()
+def with_optional_parameters(context: CheckContext) -> CheckContext:
+    """Also fill the optional parameters with known names, if that tests more and does not crash."""
+    sees_all_ends = context.generator.end_kinds() == ALL_ENDS
     views = {
-        name: view
-        for name, view in first.subject.spare.items()
-        if view not in scope.fixed and not (view in ANY_END_VIEWS and told == ALL_ENDS)
+        parameter: view
+        for parameter, view in context.subject.optional_views.items()
+        if view not in context.scope.fixed and not (view in ANY_END_VIEWS and sees_all_ends)
     }
-    wider = first.with_subject(first.subject.given(**views))
-    runs = views and not all(wider.attempt(case).crashed for case in probes(wider))
-    return wider if runs else first
+    if not views:
+        return context
+    wider = context.with_subject(context.subject.with_views(views))
+    always_crashes = all(wider.run_case(case).crashed for case in probe_cases(wider))
+    return context if always_crashes else wider
 
 
-class Search:
-    """Tries readings of a subject. `stuck` lists those under which it did not run."""
-
-    def __init__(self, first: CheckContext, free: set[str]) -> None:
-        self.first, self.free = first, free
-        self.cases: dict[Any, list[Case]] = {}
-        self.stuck: list[tuple[CheckContext, Problem]] = []
-
-    def running(self) -> Fit | None:
-        """The plainest reading under which the subject answers every probe, or else some."""
-        partial = None
-        for rivals in self._readings():
-            fits = [fit for fit in map(self._fit, rivals) if fit]
-            best = min(fits, key=lambda fit: (-fit.answered, fit.distance), default=None)
-            if best and best.answered == len(self._probes(best.context)):
-                return best
-            partial = partial or best
-        return partial
-
-    def _readings(self) -> Iterator[list[CheckContext]]:
-        """From the plainest on, those that only their results can tell apart."""
-        first = self.first
-        layout = first.scope.form.layout
-        rivals = sorted(_RIVAL_LAYOUTS, key=lambda layouts: layout not in layouts)
-        groups = rivals if "layout" in self.free else [(layout,)]
-        for subject, layouts in product(_shapes(first), groups):
-            if layouts[0] not in first.reference.layouts:
-                continue
-            start = len(self.stuck)
-            for array, float_flags in product(self._libraries(), (False, True)):
-                in_default = [problem for _, problem in self.stuck[start:][:2]]
-                if array == first.scope.form.array or not any(
-                    _would_hide(array, problem, subject) for problem in in_default
-                ):
-                    form = {"array": array, "float_flags": float_flags}
-                    yield [
-                        first.with_subject(rival).with_form(layout=layout, **form)
-                        for rival, layout in product(_rivals(subject, first), layouts)
-                    ]
-
-    def nearest_to_running(self) -> CheckContext | None:
-        """For a subject that runs on nothing, the form in which it gets furthest."""
-
-        def lines_reached(reading: CheckContext) -> list[float]:
-            arguments = reading.subject.arguments(self._probes(reading)[0])
-            try:
-                reading.subject.call(arguments)
-            except (Exception, SystemExit) as error:
-                frames = subject_frames(error)
-                own = takewhile(lambda frame: frame.filename == frames[0].filename, frames)
-                # At one line, an error of the library says less than one of the subject's own.
-                is_own = not isinstance(error, AttributeError | TypeError)
-                return [*(frame.lineno or 0 for frame in own), -1 + is_own]
-            return [math.inf]
-
-        as_named = [reading for reading, _ in self.stuck if reading.subject == self.first.subject]
-        return max(as_named, key=lines_reached, default=None)
-
-    def _libraries(self) -> Iterator[str]:
-        form = self.first.scope.form
-        yield form.array
-        for library in LIBRARIES[LIBRARIES.index(form.array) + 1 :] if "array" in self.free else ():
-            # Code that needs a library has imported it. JAX's float64 must be asked for.
-            is_ready = library in sys.modules and (library, form.dtype) != ("jax", "float64")
-            if library == "list" or is_ready:
-                yield library
-
-    def _fit(self, reading: CheckContext) -> Fit | None:
-        rename = "returns" in self.free
-        attempt = read_any_outputs if rename else CheckContext.attempt
-        trials = [attempt(reading, case) for case in self._probes(reading)]
-        self.stuck += [(reading, trial.problem) for trial in trials if trial.problem][:1]
-        answered = [trial for trial in trials if not trial.problem]
-        return best_fit(reading, answered, rename) if answered else None
-
-    def _probes(self, reading: CheckContext) -> list[Case]:
-        form = reading.scope.form
-        key = reading.scope.asked, "B" in form.layout
-        if key not in self.cases:
-            self.cases[key] = probes(reading)
-        return [case.with_form(form) for case in self.cases[key]]
-
-
-def probes(reading: CheckContext) -> list[Case]:
+def probe_cases(context: CheckContext) -> list[Case]:
     """A few cases whose axes differ in size, so that no wrong shape fits by broadcasting."""
-    least, batched = min(4, reading.scope.max_steps or 4), "B" in reading.scope.form.layout
-    telling = (
-        case
-        for case in reading.cases()
-        if case.shape[0] >= least and (not batched or 1 != case.shape[1] != case.shape[0])
-    )
-    return list(islice(telling, _PROBES))
+    least_steps = min(_LEAST_PROBE_STEPS, context.scope.max_steps or _LEAST_PROBE_STEPS)
+    is_batched = "B" in context.scope.form.layout
+
+    def is_suitable(case: Case) -> bool:
+        steps, columns = case.shape
+        return steps >= least_steps and not (is_batched and columns in (1, steps))
+
+    return list(islice(filter(is_suitable, context.cases()), _PROBE_COUNT))
 
 
-def _would_hide(array: str, problem: Problem, subject: Subject) -> bool:
-    """Whether this library would run on past a crash that has nothing to do with libraries."""
-    if array == "jax":  # It clamps an index that is out of range.
+def libraries_to_try(context: CheckContext) -> list[str]:
+    """The context's array library, and the later ones that the subject may be written for."""
+    form = context.scope.form
+    libraries = [form.array]
+    for library in LIBRARIES[LIBRARIES.index(form.array) + 1 :]:
+        is_imported = library == "list" or library in sys.modules  # Else the subject has no need.
+        needs_setup = (library, form.dtype) == ("jax", "float64")
+        if is_imported and not needs_setup:
+            libraries.append(library)
+    return libraries
+
+
+class CallSearch:
+    """Tries ways to call a subject. `failures` collects those that did not run, with the reason."""
+
+    def __init__(self, initial: CheckContext, open_options: Collection[str]) -> None:
+        self.initial = initial
+        self.open_options = open_options
+        self.failures: list[tuple[CheckContext, Problem]] = []
+        self._probe_cache: dict[tuple[frozenset[str], bool], list[Case]] = {}
+
+    def first_that_runs(self) -> CallScore | None:
+        """The simplest way to call that runs on every probe case, or else the first on some."""
+        runs_on_some = None
+        for group in self._candidate_groups():
+            scores = [score for score in map(self._score, group) if score]
+            if not scores:
+                continue
+            best = min(scores, key=lambda score: (-score.cases_answered, score.distance))
+            if best.cases_answered == len(self._probes(best.context)):
+                return best
+            runs_on_some = runs_on_some or best
+        return runs_on_some
+
+    def furthest_before_crash(self) -> CheckContext | None:
+        """For a subject that never runs: the way to call it that best shows its own error."""
+        subject = self.initial.subject
+        candidates = [context for context, _ in self.failures if context.subject == subject]
+        return max(candidates, key=self._progress_before_crash, default=None)
+
+    def _progress_before_crash(self, context: CheckContext) -> list[float]:
+        """The line numbers in the traceback, as a key that is greater for a later crash."""
+        arguments = context.subject.arguments(self._probes(context)[0])
+        try:
+            context.subject.call(arguments)
+        except (Exception, SystemExit) as error:
+            frames = subject_frames(error)
+            in_own_file = takewhile(lambda frame: frame.filename == frames[0].filename, frames)
+            # On the same line, these two errors usually mean only that the library is wrong.
+            tie_break = -1 if isinstance(error, AttributeError | TypeError) else 0
+            return [*(frame.lineno or 0 for frame in in_own_file), tie_break]
+        return [math.inf]
+
+    def _candidate_groups(self) -> Iterator[list[CheckContext]]:
+        """Ways to call, simplest first. Within one group, only the results can decide."""
+        initial = self.initial
+        libraries = libraries_to_try(initial)
+        if "array" not in self.open_options:
+            libraries = libraries[:1]
+        for subject, layouts in product(_with_other_shapes(initial), self._layout_groups()):
+            failures_before = len(self.failures)
+            for library, float_flags in product(libraries, (False, True)):
+                first_failures = self.failures[failures_before : failures_before + 2]
+                if library != libraries[0] and any(
+                    _would_hide_bug(library, problem, subject) for _, problem in first_failures
+                ):
+                    continue
+                yield [
+                    initial.with_subject(each).with_form(
+                        layout=layout, array=library, float_flags=float_flags
+                    )
+                    for each, layout in product(_with_other_meanings(subject, initial), layouts)
+                ]
+
+    def _layout_groups(self) -> list[tuple[str, ...]]:
+        layout = self.initial.scope.form.layout
+        if "layout" not in self.open_options:
+            return [(layout,)]
+        groups = [each for each in _LAYOUT_GROUPS if each[0] in self.initial.reference.layouts]
+        return sorted(groups, key=lambda group: layout not in group)
+
+    def _score(self, context: CheckContext) -> CallScore | None:
+        choose_names = "returns" in self.open_options
+        run = run_with_unknown_outputs if choose_names else CheckContext.run_case
+        trials = [run(context, case) for case in self._probes(context)]
+        if problems := [trial.problem for trial in trials if trial.problem]:
+            self.failures.append((context, problems[0]))
+        answered = [trial for trial in trials if not trial.problem]
+        return score_outputs(context, answered, choose_names) if answered else None
+
+    def _probes(self, context: CheckContext) -> list[Case]:
+        form = context.scope.form
+        key = context.scope.asked, "B" in form.layout  # Nothing else changes the cases' numbers.
+        if key not in self._probe_cache:
+            self._probe_cache[key] = probe_cases(context)
+        return [case.with_form(form) for case in self._probe_cache[key]]
+
+
+def _would_hide_bug(library: str, problem: Problem, subject: Subject) -> bool:
+    """Whether this library would run on past a crash that is not caused by the library."""
+    if library == "jax":  # JAX clamps an index that is out of range.
         return problem.label == "IndexError"
-    # Code for one step asks `if done`, and any list is true.
-    flags = {subject.parameter(view) for view in ("terminated", "truncated", "dones", "continues")}
-    tested = re.findall(r"\b(?:if|not|or|and) (\w+)\b(?!\[)", problem.detail)
-    return array == "list" and "truth value" in problem.detail and not flags.isdisjoint(tested)
+    if library == "list" and "truth value" in problem.detail:
+        # `if done` raises for an array, but any list that is not empty counts as true.
+        flags = map(subject.parameter_for, ("terminated", "truncated", "dones", "continues"))
+        conditions = re.findall(r"\b(?:if|not|or|and) (\w+)\b(?!\[)", problem.detail)
+        return any(flag in conditions for flag in flags)
+    return False
 
 
-def _shapes(first: CheckContext) -> Iterator[Subject]:
-    """The subject as it is named, then with the same numbers in other shapes."""
-    subject, asked, offered = first.subject, first.scope.asked, first.reference.offered_names
-    is_singular = subject.parameter("next_critics") not in ("next_critics", "next_qs")
-    others = {
-        "values": ["values_with_last"] * ("next_values" not in asked),
-        "next_values": ["last_value"],
-        "last_value": ["next_values"] * ("last_value" not in subject.views),
-        "dones": ["last_done"] * ("episode_starts" in asked),
-        "gamma": ["discounts"] * (subject.parameter("gamma") == "discount"),
-        "next_critics": ["next_critics_first", *["next_q1"] * is_singular],
-        "temperature": ["temperature_array"],
-        "next_quantiles": ["next_quantiles_first", "chosen_quantiles"],
-        "next_probs": ["chosen_probs"],
-    }
+def _with_other_shapes(context: CheckContext) -> Iterator[Subject]:
+    """The subject as it is, then with the same inputs in other shapes, fewest changes first."""
+    subject, offered = context.subject, context.reference.offered_names
     changes = [
-        (name, other)
-        for name, view in subject.views.items()
-        for other in others.get(view, ())
-        if other in offered and other not in asked and name not in subject.named
+        (parameter, other)
+        for parameter, view in subject.views.items()
+        if parameter not in subject.named_by_user
+        for other in _other_shapes_of(view, parameter, context)
+        if other in offered and other not in context.scope.asked
     ]
-    for size in range(len(changes) + 1):
-        for chosen in combinations(changes, size):
-            yield subject.given(**dict(chosen))
+    for count in range(len(changes) + 1):
+        for chosen in combinations(changes, count):
+            yield subject.with_views(dict(chosen))
 
 
-def _rivals(subject: Subject, first: CheckContext) -> Iterator[Subject]:
-    """The subject, and the other readings that its own names leave open."""
+def _other_shapes_of(view: str, parameter: str, context: CheckContext) -> list[str]:
+    """Inputs with the same meaning as `view` and another shape, which `parameter` may expect."""
+    match view:
+        case "values" if "next_values" not in context.scope.asked:
+            return ["values_with_last"]
+        case "next_values":
+            return ["last_value"]
+        case "last_value" if "last_value" not in context.subject.views:
+            return ["next_values"]
+        case "dones" if "episode_starts" in context.scope.asked:
+            return ["last_done"]
+        case "gamma" if parameter == "discount":
+            return ["discounts"]
+        case "next_critics" if parameter in ("next_critics", "next_qs"):
+            return ["next_critics_first"]
+        case "next_critics":  # A name in the singular may mean a single critic.
+            return ["next_critics_first", "next_q1"]
+        case "temperature":
+            return ["temperature_array"]
+        case "next_quantiles":
+            return ["next_quantiles_first", "chosen_quantiles"]
+        case "next_probs":
+            return ["chosen_probs"]
+    return []
+
+
+def _with_other_meanings(subject: Subject, context: CheckContext) -> Iterator[Subject]:
+    """The subject as it is, then with the other meanings that its parameters' names allow."""
     yield subject
-    last, dones = subject.parameter("last_value"), subject.parameter("dones")
-    # Beside `value`, a `next_value` may be one for each row. Beside `values`, it is one number.
-    is_singular = last and last == f"next_{subject.parameter('values')}" and last[-1] != "s"
+
+    # Beside `value`, a `next_value` may hold one number for each timestep, not only the last.
+    last_value = subject.parameter_for("last_value")
     if (
-        last
-        and is_singular
-        and last not in subject.named
-        and "next_values" not in first.scope.asked
+        last_value == f"next_{subject.parameter_for('values')}"
+        and not last_value.endswith("s")
+        and last_value not in subject.named_by_user
+        and "next_values" not in context.scope.asked
     ):
-        yield subject.given(**{last: "next_values"})
-    if dones and dones not in subject.named and subject.views.get("next_done") == "last_done":
-        yield subject.given(**{dones: "episode_starts"})
+        yield subject.with_views({last_value: "next_values"})
+
+    # Beside `next_done`, as in CleanRL, `dones[t]` may say that step t starts an episode.
+    dones = subject.parameter_for("dones")
+    has_next_done = subject.views.get("next_done") == "last_done"
+    if dones and has_next_done and dones not in subject.named_by_user:
+        yield subject.with_views({dones: "episode_starts"})

@@ -1,24 +1,23 @@
-"""`tdref.check`: test a function against a reference."""
+"""`tdref.check`: reads its options, runs the check, and raises unless the function passes."""
 
-import math
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from tdref.arrays import positive_integer
 from tdref.engines.jit import sparingly
+from tdref.oracle.check import options
+from tdref.oracle.check.binding import bind
 from tdref.oracle.check.context import CheckContext
-from tdref.oracle.check.findings import Check
-from tdref.oracle.check.subject import bind, checked_fixed
-from tdref.oracle.check.trial import ready
-from tdref.oracle.check.user_reference import Pair, is_own
-from tdref.oracle.check.verdict import examine
+from tdref.oracle.check.report import Check
+from tdref.oracle.check.subject import UserFunction
+from tdref.oracle.check.trial import array_library_ready
+from tdref.oracle.check.user_reference import FunctionPair, NamedFunction, is_user_function
+from tdref.oracle.check.verdict import run_check
 from tdref.oracle.diagnose.report import CoverageWarning, require_pass
-from tdref.oracle.families.base import Reference
 from tdref.oracle.families.drawing.scope import MASKS, Scope
 from tdref.oracle.form import EPSILON, one_of
 from tdref.oracle.literals import name_of
@@ -26,17 +25,17 @@ from tdref.oracle.references import describe
 
 
 def check(
-    subject: Callable[..., Any],
+    subject: UserFunction,
     *,
-    against: Callable[..., Any] | str,
+    against: UserFunction | str,
     names: Mapping[str, str | None] | None = None,
-    fixed: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, object] | None = None,
     variant: str | Sequence[str] | None = None,
     returns: str | Sequence[str | None] | None = None,
     layout: str | None = None,
     array: str | None = None,
-    dtype: Any = "float32",
-    device: Any = None,
+    dtype: object = "float32",
+    device: object = None,
     seed: int = 0,
     max_steps: int | None = None,
     per_step: str | Sequence[str] = (),
@@ -44,112 +43,103 @@ def check(
     sizes: Mapping[str, int] | None = None,
     masks: str = "gaps",
 ) -> Check:
-    """Test `subject` against a reference function, and explain any difference.
+    """Compare a function with a reference on generated inputs, and explain any difference.
 
     Args:
-        subject: The function to test. Its parameters are filled by name, from those of the
-            reference and from other views of the same case, such as `dones`. Common synonyms
-            are known.
+        subject: The function to test. Its parameters are filled by name. It may ask for any
+            parameter of the reference, and for other views of the same data, such as `dones` or
+            `last_value`. Common synonyms are known.
         against: A reference, such as `tdref.gae`, or its name, or a function of your own.
-        names: The view that fills each other parameter, such as `{"rew_buf": "rewards"}`.
-            None leaves a parameter at its default.
-        fixed: Scalar parameters of the reference to pin, such as `{"gamma": 0.99}`. Also
+        names: What each other parameter receives, such as `{"rew_buf": "rewards"}`. None leaves
+            a parameter at its default.
+        fixed: Parameters of the reference that keep one value, such as `{"gamma": 0.99}`. Also
             `atoms` and `group_size`.
-        variant: One or more named conventions that the subject follows. It is held to them.
-        returns: What the subject's outputs are, in order: "advantages", "returns",
-            "normalized_advantages", or None for one to ignore. Found by trying, unless given.
-        layout: The axes of its arrays: "T", "TB", "BT", "TB1", "BT1" or "T1". Found likewise.
-        array: "numpy", "list", "torch" or "jax". Found likewise.
+        variant: One or more names from the fault catalogue, for differences that you intend.
+            The function must then show exactly those differences.
+        returns: What the function's outputs are, in order: "advantages", "returns",
+            "normalized_advantages", or None for one to ignore. By default, tdref finds out.
+        layout: The axes of its arrays, with T for time and B for batch: "T", "TB", "BT", "TB1",
+            "BT1" or "T1". By default, tdref finds out.
+        array: "numpy", "list", "torch" or "jax". By default, tdref finds out.
         dtype: "float32", "float64", "float16" or "bfloat16".
         device: Where torch or JAX arrays are put.
         seed: Chooses the numbers in the cases.
         max_steps: The length of the longest case: by default 4,200, or 600 for a table and 1,100
-            for a loss. Raise it to the length that you run, or lower it for a slow subject.
+            for a loss. Raise it to the length that you run, or lower it for a slow function.
         per_step: Which of "gamma" and "lam" come as arrays, in the shape of `rewards`.
         per_sequence: Which of them come as one number for each column, like `last_value`.
-        sizes: The sizes that the subject has built in, such as `{"action": 4}`.
+        sizes: The sizes that are built into the function, such as `{"action": 4}`.
         masks: The masks that its trainer can produce: padding on the "left", on the "right" or
             on "both" sides, or also "gaps" inside a sequence.
 
     Returns:
-        The report, if the subject is right.
+        The report, if the function is right.
 
     Raises:
-        Mismatch: If it is not. The exception's `report` holds the details.
-        Inconclusive: If not everything could be compared. The report says what would settle it.
+        Mismatch: If it is wrong. The exception's `report` holds the details.
+        Inconclusive: If not everything could be compared. The report says what to do next.
+        TypeError: If tdref cannot work out how to call the function.
     """
-    __tracebackhide__ = True
+    __tracebackhide__ = True  # pytest then shows the report without tdref's own code.
+    # The report's last line calls the function by the name that the caller has for it.
     caller = sys._getframe(1)
-    namespace = caller.f_globals | dict(caller.f_locals)
-    name = name_of(subject, namespace)
-    if is_own(against):
-        pair = Pair((subject, name), (against, name_of(against, namespace)), names or {}, fixed)
-        reference, names = pair.reference(), pair.names_of(subject, name)
+    caller_names = caller.f_globals | dict(caller.f_locals)
+    tested = NamedFunction(subject, name_of(subject, caller_names))
+
+    names = names or {}
+    if callable(against) and is_user_function(against):
+        standard = NamedFunction(against, name_of(against, caller_names))
+        pair = FunctionPair(tested, standard, names, fixed)
+        reference, names = pair.as_reference(), pair.names_for(tested)
     else:
         reference = describe(against)
-    options = {"layout": layout, "array": array, "returns": returns}
-    free = {option for option, value in options.items() if value is None}
+
+    searchable = {"layout": layout, "array": array, "returns": returns}
+    open_options = {option for option, value in searchable.items() if value is None}
     layout = reference.layouts[0] if layout is None else layout
     array = "numpy" if array is None else array
     one_of("masks", masks, MASKS)
     one_of("layout", layout, reference.layouts)
-    dtype = getattr(dtype, "__name__", str(dtype).removeprefix("torch."))
-    form = reference.form(layout, array, dtype, None if device is None else str(device))
-    fixed = checked_fixed(fixed, reference)
-    bound = bind(subject, name, reference, fixed, names)
-    rates = [name for name in reference.per_step_names if name not in fixed]
-    stepwise = _names("per_step", per_step, rates)
-    by_column = _names("per_sequence", per_sequence, [r for r in rates if r not in stepwise])
-    scope = Scope(
-        frozenset(bound.views.values()),
-        fixed,
-        replace(form, per_sequence=(*form.per_sequence, *by_column)),
-        seed,
-        None if max_steps is None else positive_integer("max_steps", max_steps),
-        bound.may_be_none,
-        tuple(stepwise),
-        _sizes(sizes or {}, reference),
-        masks,
-    )
-    declared = _names("variant", variant or (), list(reference.faults))
-    context = CheckContext(
-        bound, reference, scope, _outputs(returns, reference), EPSILON[form.dtype]
-    )
+    device_name = None if device is None else str(device)
+    form = reference.form(layout, array, options.dtype_name(dtype), device_name)
+    fixed = options.checked_fixed(fixed, reference)
+    bound = bind(subject, tested.name, reference, fixed, names)
 
-    with ready(form, reference), sparingly(), np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Edge cases make right subjects overflow and warn.
-        report = examine(context, declared, free)
+    rates = [rate for rate in reference.per_step_names if rate not in fixed]
+    per_step = options.checked_names("per_step", per_step, rates)
+    other_rates = [rate for rate in rates if rate not in per_step]
+    per_sequence = options.checked_names("per_sequence", per_sequence, other_rates)
+    scope = Scope(
+        asked=frozenset(bound.views.values()),
+        fixed=fixed,
+        form=replace(form, per_sequence=(*form.per_sequence, *per_sequence)),
+        seed=seed,
+        max_steps=None if max_steps is None else positive_integer("max_steps", max_steps),
+        may_be_none=bound.may_be_none,
+        per_step=tuple(per_step),
+        sizes=options.checked_sizes(sizes, reference),
+        masks=masks,
+    )
+    declared = options.checked_names("variant", variant or (), list(reference.faults))
+    outputs = options.checked_returns(returns, reference)
+    context = CheckContext(bound, reference, scope, outputs, EPSILON[form.dtype])
+
+    with (
+        array_library_ready(form, reference),
+        sparingly(),
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")  # Extreme cases make even right code overflow and warn.
+        report = run_check(context, declared, open_options)
     require_pass(report)
-    asked = scope.asked | {*report.reading.get("names", {}).values()}
-    if missed := reference.generator(replace(scope, asked=asked)).missed_ends():
-        warnings.warn(f"{name} passed, but not covered: {missed}", CoverageWarning, stacklevel=2)
+    _warn_of_untested_ends(report, context)
     return report
 
 
-def _names(argument: str, given: Any, choices: Sequence[str | None]) -> list[Any]:
-    names = [given] if isinstance(given, str) else list(given)
-    if names and not choices:
-        raise ValueError(f"{argument} is {given!r}, but there is nothing that it can name here")
-    for name in names:
-        one_of(argument, name, choices)
-    return names
-
-
-def _sizes(sizes: Mapping[str, int], reference: Reference) -> dict[str, int]:
-    axes = _names("a key of sizes", sizes, list(reference.sample_case().sizes()) if sizes else [])
-    checked = {axis: positive_integer(f"sizes[{axis!r}]", sizes[axis]) for axis in axes}
-    if math.prod(checked.values()) > 10**5 or checked.get("action", 1) > 10**4:
-        raise ValueError(f"sizes is {sizes}; the limit is 10,000 actions, and 10⁵ entries in all")
-    return checked
-
-
-def _outputs(returns: Any, reference: Reference) -> tuple[str | None, ...]:
-    if returns is None:
-        return reference.outputs
-    names = _names(
-        "returns", returns, [*dict.fromkeys(reference.outputs + reference.derived), None]
-    )
-    named = [name for name in names if name is not None]
-    if not named or len(set(named)) < len(named):
-        raise ValueError(f"returns is {returns!r}; expected at least one name, and each only once")
-    return tuple(names)
+def _warn_of_untested_ends(report: Check, context: CheckContext) -> None:
+    """Most bugs are at episode ends, so a pass that did not test them all gets a warning."""
+    asked = context.scope.asked.union(report.reading.get("names", {}).values())
+    if missed := context.with_scope(asked=asked).generator.missed_ends():
+        message = f"{report.subject} passed, but the check did not cover {missed}"
+        warnings.warn(message, CoverageWarning, stacklevel=3)

@@ -1,4 +1,4 @@
-"""Reads a user's Python file or notebook, and finds a definition in it."""
+"""Reads a user's Python file or notebook, finds a definition in it, and prepares its imports."""
 
 import ast
 import difflib
@@ -13,89 +13,134 @@ from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import NamedTuple
 
-DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
+Definition = ast.FunctionDef | ast.ClassDef
+
+_MAGIC_OR_SHELL_LINE = re.compile(r"(?m)^([ \t]*)[%!].*")
+_MOST_NAMES_LISTED = 20  # In the error for a name that the file does not define.
+
+
+class NestedDefinition(NamedTuple):
+    """A function or class, with the module, functions and classes around it, outermost first."""
+
+    enclosing: tuple[ast.Module | Definition, ...]
+    node: Definition
+
+    @property
+    def dotted_name(self) -> str:
+        outer_names = [each.name for each in self.enclosing if isinstance(each, Definition)]
+        return ".".join([*outer_names, self.node.name])
 
 
 def parse(path: Path) -> tuple[ast.Module, str]:
-    """The file's code, and the name under which tracebacks find its lines."""
+    """The file's syntax tree, and the file name under which tracebacks find its lines."""
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
     filename = str(path.resolve())
     try:
         if path.suffix != ".ipynb":
             return ast.parse(path.read_bytes(), filename), filename
-        text, filename = "".join(_code_cells(path)), f"{filename} (code cells)"
+        code = "".join(_code_cells(path))
     except (SyntaxError, ValueError, KeyError, TypeError) as error:
         raise ValueError(f"reading {path} raised {type(error).__name__}: {error}") from None
-    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
-    return ast.parse(text, filename), filename
+    # The joined cells exist in no file, so tracebacks must find their lines in the cache.
+    filename = f"{filename} (code cells)"
+    linecache.cache[filename] = (len(code), None, code.splitlines(keepends=True), filename)
+    return ast.parse(code, filename), filename
 
 
 def _code_cells(path: Path) -> Iterator[str]:
-    """The cells that are Python, if need be without their magics and shell lines."""
+    """The notebook's cells that are valid Python, as they are or without magics and shell lines."""
     for cell in json.loads(path.read_bytes())["cells"]:
-        text = "".join(cell["source"]) + "\n" if cell["cell_type"] == "code" else ""
-        for code in (text, re.sub(r"(?m)^([ \t]*)[%!].*", r"\1pass", text)):
-            try:
-                ast.parse(code)
-            except SyntaxError:
-                continue
+        if cell["cell_type"] != "code":
+            continue
+        code = "".join(cell["source"]) + "\n"
+        if not _is_python(code):
+            code = _MAGIC_OR_SHELL_LINE.sub(r"\1pass", code)
+        if _is_python(code):
             yield code
-            break
 
 
-def own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
-    """What lies in a scope, and not in one inside it."""
+def _is_python(code: str) -> bool:
+    try:
+        ast.parse(code)
+    except SyntaxError:
+        return False
+    return True
+
+
+def nodes_in_scope(scope: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of a module, function or class, without the contents of scopes nested in it."""
     for node in ast.iter_child_nodes(scope):
         yield node
-        if not isinstance(node, (*DEFINITIONS, ast.Lambda, ast.comprehension)):
-            yield from own_nodes(node)
+        if not isinstance(node, Definition | ast.Lambda | ast.comprehension):
+            yield from nodes_in_scope(node)
 
 
-def find(tree: ast.Module, name: str, path: Path) -> list[Any]:
-    """The module, and each definition down to the named one. Levels between may be left out."""
-    chains = {_dotted(chain): chain for chain in _chains([tree])}  # The last of a name counts.
-    pattern = r"(.*\.)?" + r"\.(.*\.)?".join(map(re.escape, name.split(".")))
-    matches = [name] if name in chains else [key for key in chains if re.fullmatch(pattern, key)]
+def find_definition(tree: ast.Module, name: str, path: Path) -> NestedDefinition:
+    """The definition with a dotted name. The name may skip levels: "a.c" also finds "a.b.c"."""
+    # As in Python, a later definition replaces an earlier one of the same name.
+    definitions = {each.dotted_name: each for each in _definitions_inside((tree,))}
+    if name in definitions:
+        matches = [name]
+    else:
+        any_levels = r"(.*\.)?"
+        pattern = r"\.".join(any_levels + re.escape(part) for part in name.split("."))
+        matches = [candidate for candidate in definitions if re.fullmatch(pattern, candidate)]
+
     if len(matches) > 1:
-        raise ValueError(f"{path} has several of {name!r}: {', '.join(matches)}")
+        raise ValueError(
+            f"{path} has several definitions named {name!r}: {', '.join(matches)}. "
+            "Use one of these full names."
+        )
     if not matches:
-        nearest = difflib.get_close_matches(name, chains, 20, 0)
+        nearest = difflib.get_close_matches(name, definitions, _MOST_NAMES_LISTED, cutoff=0)
         raise ValueError(f"{path} has no {name!r}; it has {', '.join(nearest) or 'no function'}")
-    *_, scope, target = chain = chains[matches[0]]
-    rivals = [n for n in own_nodes(scope) if isinstance(n, DEFINITIONS) and n.name == target.name]
-    if len(rivals) > 1 and target not in scope.body:
-        lines = " and ".join(str(node.lineno) for node in rivals)
-        raise ValueError(f"{path} defines {name!r} in several branches, at lines {lines}")
-    return chain
+    found = definitions[matches[0]]
+    _refuse_conditional_definition(found, path)
+    return found
 
 
-def _chains(around: list[Any]) -> Iterator[list[Any]]:
-    for node in own_nodes(around[-1]):
-        if isinstance(node, DEFINITIONS):
-            yield [*around, node]
-            yield from _chains([*around, node])
+def _definitions_inside(
+    enclosing: tuple[ast.Module | Definition, ...],
+) -> Iterator[NestedDefinition]:
+    for node in nodes_in_scope(enclosing[-1]):
+        if isinstance(node, Definition):
+            yield NestedDefinition(enclosing, node)
+            yield from _definitions_inside((*enclosing, node))
 
 
-def _dotted(chain: list[Any]) -> str:
-    return ".".join(node.name for node in chain[1:])
+def _refuse_conditional_definition(found: NestedDefinition, path: Path) -> None:
+    """If `if` and `else` both define the name, only running the file shows which one counts."""
+    scope = found.enclosing[-1]
+    lines = [
+        str(node.lineno)
+        for node in nodes_in_scope(scope)
+        if isinstance(node, Definition) and node.name == found.node.name
+    ]
+    if len(lines) > 1 and found.node not in scope.body:
+        raise ValueError(
+            f"{path} defines {found.dotted_name!r} in several branches, at lines "
+            f"{' and '.join(lines)}, and tdref cannot tell which one runs. Give them different "
+            "names."
+        )
 
 
-def _packages(path: Path) -> list[Path]:
-    """The folders of the file's package, innermost first."""
-    folders = path.resolve().parents
-    packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), folders))
-    if not packages and Path.cwd() in folders:  # A package need not have that file.
-        packages = list(takewhile(lambda folder: folder != Path.cwd(), folders))
-    return list(takewhile(lambda folder: folder.name.isidentifier(), packages))
+def _package_folders(path: Path) -> list[Path]:
+    """The folders of the package that contains the file, innermost first."""
+    parents = path.resolve().parents
+    folders = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), parents))
+    if not folders and Path.cwd() in parents:  # A namespace package has no __init__.py.
+        folders = list(takewhile(lambda folder: folder != Path.cwd(), parents))
+    return list(takewhile(lambda folder: folder.name.isidentifier(), folders))
 
 
 def new_module(path: Path) -> ModuleType:
     """An empty module for the file, in its package, under a name that hides no other module."""
+    packages = [folder.name for folder in reversed(_package_folders(path))]
     stem = re.sub(r"\W", "_", path.stem)
-    name = ".".join([*(folder.name for folder in _packages(path)[::-1]), f"_tdref_subject_{stem}"])
+    name = ".".join([*packages, f"_tdref_subject_{stem}"])
     spec = importlib.machinery.ModuleSpec(name, None, origin=str(path.resolve()))
     spec.has_location = True
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -103,18 +148,24 @@ def new_module(path: Path) -> ModuleType:
 
 
 @contextmanager
-def importing(path: Path) -> Iterator[None]:
-    """Lets the file import its neighbours, as under `python FILE`, and its own package."""
-    packages, folder = _packages(path), path.resolve().parent
-    # Inside a package, a neighbour such as random.py must not hide the standard library's.
-    is_package = bool(packages) and (folder / "__init__.py").is_file()
-    first = [*([] if is_package else [folder]), *(top.parent for top in packages[-1:])]
-    last = [folder, Path.cwd()]
-    sys.path[:] = [*map(str, first), *sys.path, *map(str, last)]
+def import_paths_for(path: Path) -> Iterator[None]:
+    """Extends `sys.path`, so that the file can import its package and the files beside it."""
+    folder, packages = path.resolve().parent, _package_folders(path)
+    prepended = []
+    # Inside a package, a file such as random.py must not hide the standard library's module.
+    if not (packages and (folder / "__init__.py").is_file()):
+        prepended.append(str(folder))
+    if packages:
+        prepended.append(str(packages[-1].parent))
+    appended = [str(folder), str(Path.cwd())]
+
+    sys.path[:] = [*prepended, *sys.path, *appended]
     try:
         yield
     finally:
-        for added in map(str, first):
-            sys.path.remove(added)
-        for added in map(str, last):
-            del sys.path[len(sys.path) - 1 - sys.path[::-1].index(added)]
+        # Remove only these entries: the user's code may have added its own.
+        for entry in prepended:
+            sys.path.remove(entry)
+        for entry in appended:
+            last_index = max(index for index, each in enumerate(sys.path) if each == entry)
+            del sys.path[last_index]

@@ -1,32 +1,52 @@
-"""Rows that a pipeline never produced: lost, withheld, or still waiting for a window."""
+"""Sorts the timesteps for which a user's collector or replay buffer returned no result.
+
+Not every missing timestep is a fault. An n-step buffer must wait for later rewards, and some
+collectors return only whole episodes.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdref.oracle.check.trial import Trial
 
-
-class Missing(NamedTuple):
-    absent: np.ndarray
-    lost: np.ndarray
-    withheld: np.ndarray  # They would come if their episode ended.
+_MOST_STEPS_LISTED = 8
 
 
-def missing(trial: Trial) -> Missing:
+class MissingRows(NamedTuple):
+    """Boolean [time, batch] masks."""
+
+    absent: NDArray[np.bool_]  # No result came back, for any reason.
+    lost: NDArray[np.bool_]  # Absent for no valid reason. This is a fault.
+    unfinished: NDArray[np.bool_]  # Absent, perhaps only because their episode has not ended.
+
+
+def missing_rows(trial: Trial) -> MissingRows:
     case = trial.case
-    rows = np.zeros(case.shape, bool) if trial.unsampled is None else trial.unsampled
-    rows = rows & case.rows.get("mask", True)
-    if "terminated" not in case.rows or not trial.may_wait:
-        return Missing(rows, rows, np.zeros_like(rows))
-    newest = np.logical_and.accumulate(rows[::-1])[::-1]
-    unfinished = np.logical_and.accumulate(~case.raw("dones")[::-1])[::-1]
-    # A right buffer may hold a step back until n more have come, even from the next episode.
-    waiting = newest & (np.indices(case.shape)[0] >= case.shape[0] - case.scalars.get("n", 0))
-    withheld = newest & unfinished & ~waiting
-    return Missing(rows, rows & ~waiting & ~withheld, withheld)
+    absent = np.zeros(case.shape, bool) if trial.unsampled is None else trial.unsampled
+    absent = absent & case.rows.get("mask", True)  # Masked tokens need no result.
+    if "terminated" not in case.rows or not trial.is_pipeline:
+        return MissingRows(absent, lost=absent, unfinished=np.zeros_like(absent))
+
+    absent_to_the_end = true_to_the_end(absent)
+    in_open_episode = true_to_the_end(~case.raw("dones"))
+    # A right buffer may hold a timestep back until n more have come, even from the next episode.
+    n = case.rows.get("n", case.scalars.get("n", 0))
+    among_last_n = np.indices(case.shape)[0] >= case.shape[0] - n
+    waiting = absent_to_the_end & among_last_n
+    unfinished = absent_to_the_end & in_open_episode & ~waiting
+    return MissingRows(absent, lost=absent & ~waiting & ~unfinished, unfinished=unfinished)
 
 
-def lost_steps(trial: Trial) -> str:
-    steps = np.unique(np.nonzero(missing(trial).lost)[0]).tolist()
-    return f"no result came back for t = {str(steps[:8])[1:-1]}{', …' * (len(steps) > 8)}"
+def true_to_the_end(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Where a [time, batch] flag is true, and stays true at every later timestep."""
+    return np.logical_and.accumulate(flags[::-1])[::-1]
+
+
+def describe_lost_rows(trial: Trial) -> str:
+    steps = np.flatnonzero(missing_rows(trial).lost.any(axis=1))
+    listed = [str(step) for step in steps[:_MOST_STEPS_LISTED]]
+    if len(steps) > _MOST_STEPS_LISTED:
+        listed.append("…")
+    return f"no result came back for t = {', '.join(listed)}"

@@ -1,140 +1,192 @@
-"""What is left to say when nothing differs: doubts, trust, notes and limits."""
+"""Completes the report of a check in which no result was wrong.
+
+It adds four kinds of statement about the function under test (the subject):
+
+- doubts: what could not be compared. Any doubt makes the verdict inconclusive;
+- assumptions that the pass depends on, which tdref cannot test;
+- notes on how the subject handles inputs outside the check, such as NaN;
+- the limits of the generated cases.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdref.oracle.case import Case
-from tdref.oracle.check.context import CheckContext, richest
-from tdref.oracle.check.findings import Check, Unsampled
-from tdref.oracle.check.missing_rows import missing
+from tdref.oracle.check.context import CheckContext, typical_case
+from tdref.oracle.check.missing_rows import missing_rows
+from tdref.oracle.check.report import Check, Unsampled
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose import tolerance
 from tdref.oracle.diagnose.hypotheses import Hypothesis
 from tdref.oracle.diagnose.report import Doubt, number, told_apart
 from tdref.oracle.form import EPSILON, is_half_precision, read_output
 
-IN_FLOAT32 = 'dtype="float32"'
-_CHOSEN = "it gets one action, so the code that calls it must choose the one of greatest mean"
-_TRUSTED_VIEWS = {
-    "bootstrapped_rewards": "tdref did the time-limit bootstrap for it, in `bootstrapped_rewards`, "
-    "so the code that calls it must do the same",
-    "td_errors": "tdref computed its `td_errors`, so the code that calls it must get them right",
-    "chosen_probs": _CHOSEN,
-    "chosen_quantiles": _CHOSEN,
+CHECK_IN_FLOAT32 = 'dtype="float32"'
+
+_SMALLEST_FLOAT16 = 2.0**-24  # Rounding near 0 can move a result by this much.
+_ACTION_ALREADY_CHOSEN = (
+    "the function gets the distribution of one action, so your code must choose the action with "
+    "the highest mean"
+)
+# With these inputs tdref has done part of the work, which the user's other code must also do.
+_ASSUMPTIONS = {
+    "bootstrapped_rewards": "tdref did the time-limit bootstrap for the function, in "
+    "`bootstrapped_rewards`, so your code must add γ·V(final observation) to those rewards too",
+    "td_errors": "tdref computed the `td_errors` for the function, so your code for them was not "
+    "tested",
+    "chosen_probs": _ACTION_ALREADY_CHOSEN,
+    "chosen_quantiles": _ACTION_ALREADY_CHOSEN,
 }
 
 
-def add_remarks(
+def add_pass_remarks(
     report: Check, context: CheckContext, trials: list[Trial], hypothesis: Hypothesis
 ) -> None:
-    reference, scope = context.reference, context.scope
-    given = scope.asked - reference.parameters.keys()
-    report.trusted += [text for view, text in _TRUSTED_VIEWS.items() if view in given]
-    if "next_q1" in given and "next_q2" not in given:
-        report.trusted.append("it gets one critic, so of several its caller must pass the least")
+    """`hypothesis` is what the trials agree with: the reference and any declared variants."""
+    report.trusted += _assumptions(context)
     report.trusted += [f"{name} is intended" for name in report.declared]
     report.notes += _notes(context, trials, hypothesis)
-    for trial in trials:
-        if rows := np.argwhere(missing(trial).absent).tolist():
-            report.unsampled.append(Unsampled(trial.case, [(t, column) for t, column in rows]))
-    if not report.compared or any(missing(trial).withheld.any() for trial in trials):
-        reason = "Steps of an unfinished episode never came back, so they could not be compared."
-        report.doubts.append(
-            Doubt(reason, "case = tdref.pipelines.closed(case)  # Its first line.")
-        )
-    elif report.unsampled:
-        report.not_covered.append("the newest n steps, which are never sampled while they wait")
-    if is_half_precision(EPSILON[scope.form.dtype]):
-        report.doubts += _coarse_rounding(context, trials, hypothesis)
+    _add_missing_rows(report, trials)
+    if is_half_precision(EPSILON[context.scope.form.dtype]):
+        report.doubts += _doubts_about_half_precision(context, trials, hypothesis)
 
     report.not_covered += context.generator.not_covered([trial.case for trial in trials])
     if None in context.returns:
         report.not_covered.append("the output that `returns` leaves out")
-    if context.floor and not report.doubts:
-        least = tolerance.allowance(context.epsilon, 1, context.floor, np.zeros(1))
-        report.not_covered.append(f"errors below {number(least, 1)}")
+    if context.least_magnitude and not report.doubts:
+        hidden = tolerance.allowance(context.epsilon, 1, context.least_magnitude, np.zeros(1))
+        report.not_covered.append(f"errors below {number(hidden, 1)}")
 
 
-def _coarse_rounding(
+def _assumptions(context: CheckContext) -> Iterator[str]:
+    derived_inputs = context.scope.asked - context.reference.parameters.keys()
+    for view, assumption in _ASSUMPTIONS.items():
+        if view in derived_inputs:
+            yield assumption
+    if "next_q1" in derived_inputs and "next_q2" not in derived_inputs:
+        yield "the function gets one critic, so with several your code must pass their minimum"
+
+
+def _add_missing_rows(report: Check, trials: list[Trial]) -> None:
+    """Record the timesteps that a collector or buffer has validly not returned yet."""
+    has_unfinished_episode = False
+    for trial in trials:
+        missing = missing_rows(trial)
+        has_unfinished_episode |= bool(missing.unfinished.any())
+        if positions := [(t, column) for t, column in np.argwhere(missing.absent).tolist()]:
+            report.unsampled.append(Unsampled(trial.case, positions))
+
+    if has_unfinished_episode or not report.compared:
+        report.doubts.append(
+            Doubt(
+                "The function returned no results for the steps of an unfinished episode, so they "
+                "could not be compared. If it returns only whole episodes, make each case end one.",
+                "case = tdref.pipelines.closed(case)  # As the first line of your function.",
+            )
+        )
+    elif report.unsampled:
+        report.not_covered.append("the newest n steps, which the buffer has not yet released")
+
+
+def _doubts_about_half_precision(
     context: CheckContext, trials: list[Trial], hypothesis: Hypothesis
 ) -> Iterator[Doubt]:
-    """Half precision proves a subject right only if it rounds nothing but its result."""
+    """Half precision hides most faults, unless the subject rounds only its final result."""
     dtype = context.scope.form.dtype
-    errors = []
+    errors: list[tuple[float, float, Trial]] = []
     for trial in trials:
-        for each in context.at_precision("float32").comparisons(trial, hypothesis):
-            last_digit = EPSILON[dtype] / 2 * np.abs(each.expected) + 2.0**-24
-            closer = each.got - (each.got - each.expected).clip(-last_digit, last_digit)
-            if found := tolerance.worst_discrepancy(*each._replace(got=closer)):
-                errors.append((found.expected, each.got[found.position], trial))
-    if errors:
-        *pair, trial = max(errors, key=lambda e: abs(e[0] - e[1]) / e[2].magnitude)
-        expected, got = told_apart(*pair)
-        yield Doubt(
-            f"It rounds to {dtype} along the way, so a wrong formula would fit too: on "
-            f"{trial.case.shape[0]:,} steps it gives {got} for {expected}. To pass in {dtype}, it "
-            "must compute in float32 and round only its result.",
-            IN_FLOAT32,
-        )
+        for comparison in context.at_precision("float32").comparisons(trial, hypothesis):
+            expected, got = comparison.expected, comparison.got
+            one_rounding = EPSILON[dtype] / 2 * np.abs(expected) + _SMALLEST_FLOAT16
+            before_rounding = got - (got - expected).clip(-one_rounding, one_rounding)
+            if wrong := tolerance.worst_discrepancy(*comparison._replace(got=before_rounding)):
+                errors.append((wrong.expected, got[wrong.position], trial))
+    if not errors:
+        return
+
+    def relative_size(error: tuple[float, float, Trial]) -> float:
+        expected, got, trial = error
+        return abs(got - expected) / trial.magnitude
+
+    worst_expected, worst_got, trial = max(errors, key=relative_size)
+    expected_text, got_text = told_apart(worst_expected, worst_got)
+    yield Doubt(
+        f"The function rounds intermediate results to {dtype}, and those errors could hide a wrong "
+        f"formula: on {trial.case.shape[0]:,} steps it gives {got_text} instead of "
+        f"{expected_text}. To pass in {dtype}, it must compute in float32 and round only its "
+        "result.",
+        CHECK_IN_FLOAT32,
+    )
 
 
 def _notes(context: CheckContext, trials: list[Trial], hypothesis: Hypothesis) -> Iterator[str]:
+    reference, scope = context.reference, context.scope
     if context.plain_returns:
         yield "Its `returns` are the plain discounted returns, not advantages plus values."
-    if "target_network" in context.scope.asked and any(
-        trial.outputs["loss"][:, 2:].any() for trial in trials
-    ):
-        yield "Its gradient also reaches the target network, so keep that out of the optimiser."
-    case = richest([trial.case for trial in trials])
+    yield from reference.notes_on_outputs([trial.outputs for trial in trials], scope)
+    case = typical_case([trial.case for trial in trials])
     outputs = next(trial.outputs for trial in trials if trial.case is case)
-    yield from context.reference.notes(case, outputs, context.scope.stated)
-    yield from _changed_inputs(context, case)
-    if "case" not in context.scope.asked:
-        yield from _unread_nan(context, case, hypothesis)
-        yield from _integer_rewards(context, case, hypothesis)
+    yield from reference.notes(case, outputs, scope.stated)
+    yield from _note_on_changed_inputs(context, case)
+    if not context.is_pipeline:
+        yield from _note_on_unused_nan(context, case, hypothesis)
+        yield from _note_on_integer_rewards(context, case, hypothesis)
 
 
-def _changed_inputs(context: CheckContext, case: Case) -> Iterator[str]:
-    arguments, originals = (context.subject.arguments(case) for _ in range(2))
-    context.attempt(case, arguments)
-    changed = [
-        f"`{name}`"
-        for name, original in originals.items()
-        if hasattr(original, "shape")
-        and name != "case"
-        and not getattr(arguments[name], "is_deleted", bool)()  # JAX may have donated it.
-        and not np.array_equal(read_output(original), read_output(arguments[name]))
-    ]
+def _note_on_changed_inputs(context: CheckContext, case: Case) -> Iterator[str]:
+    originals, arguments = context.subject.arguments(case), context.subject.arguments(case)
+    context.run_case(case, arguments)
+    changed = [name for name in originals if _was_changed(originals[name], arguments[name])]
     if changed:
-        yield f"It changes its input {' and '.join(changed)} in place."
+        names = " and ".join(f"`{name}`" for name in changed)
+        yield f"It changes its input {names} in place. Pass a copy if you use the old values later."
 
 
-def _survives(context: CheckContext, case: Case, hypothesis: Hypothesis, **changed: object) -> bool:
-    subject = context.subject
-    changed = {name: changed[view] for name, view in subject.views.items() if view in changed}
-    return context.fits([context.attempt(case, subject.arguments(case) | changed)], hypothesis)
+def _was_changed(original: object, after_call: object) -> bool:
+    if isinstance(original, Case) or not hasattr(original, "shape"):
+        return False
+    if hasattr(after_call, "is_deleted") and after_call.is_deleted():  # A donated JAX array.
+        return False
+    return not np.array_equal(read_output(original), read_output(after_call))
 
 
-def _unread_nan(context: CheckContext, case: Case, hypothesis: Hypothesis) -> Iterator[str]:
+def _note_on_unused_nan(context: CheckContext, case: Case, hypothesis: Hypothesis) -> Iterator[str]:
     if hypothesis.names:
-        return  # A declared variant may read what the reference does not.
-    unread = ~case.rows["mask"] if "mask" in case.rows else case.rows.get("terminated")
-    for name in ("values",) if "mask" in case.rows else ("next_values", "next_q"):
-        if name in context.scope.asked and unread is not None and unread.any():
-            poisoned = case.rows[name].copy()
-            poisoned[unread] = np.nan
-            view = case.with_rows(**{name: poisoned}).view(name)
-            if not _survives(context, case, hypothesis, **{name: view}):
-                yield (
-                    f"NaN in an entry of `{name}` that should be unread reaches its result. "
-                    "Select with `where` instead of multiplying by a mask."
-                )
+        return  # A declared variant may read entries that the reference does not.
+    for name, unused in context.reference.unread_entries(case).items():
+        if name not in context.scope.asked or not unused.any():
+            continue
+        with_nan = case.rows[name].copy()
+        with_nan[unused] = np.nan
+        if not _is_right_with(context, case, hypothesis, name, with_nan):
+            yield (
+                f"A NaN in an entry of `{name}` that should be ignored makes the result NaN. If "
+                "that can happen, select with `where` instead of multiplying by a mask."
+            )
 
 
-def _integer_rewards(context: CheckContext, case: Case, hypothesis: Hypothesis) -> Iterator[str]:
-    if "rewards" in context.scope.asked:
-        case = case.with_rows(rewards=np.rint(case.rows["rewards"]))
-        view = case.with_rows(rewards=case.rows["rewards"].astype(np.int64)).view("rewards")
-        if not _survives(context, case, hypothesis, rewards=view):
-            yield "With an integer array of rewards it fails, or truncates its result."
+def _note_on_integer_rewards(
+    context: CheckContext, case: Case, hypothesis: Hypothesis
+) -> Iterator[str]:
+    if "rewards" not in context.scope.asked:
+        return
+    rewards = np.rint(case.rows["rewards"])
+    case = case.with_rows(rewards=rewards)
+    if not _is_right_with(context, case, hypothesis, "rewards", rewards.astype(np.int64)):
+        yield (
+            "With an integer array of rewards it fails, or truncates its result. Pass the rewards "
+            "as floats."
+        )
+
+
+def _is_right_with(
+    context: CheckContext, case: Case, hypothesis: Hypothesis, name: str, rows: NDArray[np.generic]
+) -> bool:
+    """Whether the subject still gives the case's results when its input `name` holds `rows`."""
+    arguments = context.subject.arguments(case)
+    for parameter, view in context.subject.views.items():
+        if view == name:
+            arguments[parameter] = case.with_rows(**{name: rows}).view(name)
+    return context.fits([context.run_case(case, arguments)], hypothesis)

@@ -1,4 +1,11 @@
-"""`tdref.source`: one function or class of a file, without running the rest."""
+"""`tdref.source`: takes one function or class out of a file, without running the rest of it.
+
+Importing a training script would start training, and a nested function cannot be imported at all.
+So this module parses the file, and lists the outside names that the definition reads. It looks
+each one up in the enclosing scopes, as Python would. If the name comes from an import, a
+definition or a constant, that statement is selected too, and its own names are looked up in turn.
+Any other name must be given by the caller. Then only the selected statements are run.
+"""
 
 import __future__
 
@@ -8,20 +15,42 @@ import copy
 import dis
 import functools
 import inspect
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from tdref.oracle.check.files import DEFINITIONS, find, importing, new_module, own_nodes, parse
+from tdref.oracle.check.files import (
+    Definition,
+    find_definition,
+    import_paths_for,
+    new_module,
+    nodes_in_scope,
+    parse,
+)
 
-_IMPORTS = (ast.Import, ast.ImportFrom)
-_OPERATORS = (ast.UnaryOp, ast.BinOp, ast.unaryop, ast.operator)
-_PLAIN = (ast.Constant, ast.Tuple, ast.Name, ast.Load, *_OPERATORS)
+_Import = ast.Import | ast.ImportFrom
+_Assignment = ast.Assign | ast.AnnAssign
+# For one scope: each name, with every node that gives it a value, in the order of the file.
+_Bindings = dict[str, list[ast.stmt | ast.Name | ast.arg]]
+
+# What a constant may be made of. Lists and dictionaries are left out, since other code in the
+# file may change their contents.
+_CONSTANT_SYNTAX = (
+    ast.Constant,
+    ast.Tuple,
+    ast.Name,
+    ast.Load,
+    ast.UnaryOp,
+    ast.BinOp,
+    ast.unaryop,
+    ast.operator,
+)
 
 
-def source(file: str | PathLike[str], name: str, /, **given: Any) -> Any:
+def source(file: str | PathLike[str], name: str, /, **given: object) -> Callable[..., Any]:
     """A function or class from any depth of a Python file or notebook, without running the rest.
 
     It gets those of the file's imports, functions, classes and plain constants that it uses.
@@ -29,8 +58,8 @@ def source(file: str | PathLike[str], name: str, /, **given: Any) -> Any:
     Args:
         file: A .py or .ipynb file.
         name: Where it is defined, such as "make_train._calculate_gae" or "Agent.advantages".
-        **given: Each other name that it uses, such as `config`. One of its own parameters, such
-            as `self`, is bound.
+        **given: A value for each other name that it uses, such as `config`. If the name is one of
+            its own parameters, such as `self`, later calls leave that parameter out.
 
     Returns:
         The function or class.
@@ -40,158 +69,216 @@ def source(file: str | PathLike[str], name: str, /, **given: Any) -> Any:
     """
     path = Path(file)
     tree, filename = parse(path)
-    *around, target = find(tree, name, path)
-    scopes = [_bindings(node) for node in around if not isinstance(node, ast.ClassDef)]
-    extract = _Extract(scopes, filename, given)
-    extract.add(target, len(scopes) - 1)
-    if extract.missing:
-        raise TypeError(_lacking(name, extract.missing))
-    with importing(path):
-        found = extract.run(vars(new_module(path)), name)[target.name]
-    found = found.__func__ if isinstance(found, staticmethod | classmethod) else found
+    enclosing, definition = find_definition(tree, name, path)
+    # A method cannot see the names in the body of its class.
+    scopes = [_bindings(scope) for scope in enclosing if not isinstance(scope, ast.ClassDef)]
 
-    parameters = {key: value for key, value in given.items() if key not in extract.used}
+    selection = _StatementSelection(scopes, filename, given)
+    selection.add(definition, depth=len(scopes) - 1)
+    if selection.missing:
+        raise TypeError(_missing_names_message(name, selection.missing))
+    with import_paths_for(path):
+        function = selection.run(vars(new_module(path)), name)[definition.name]
+    if isinstance(function, staticmethod | classmethod):
+        function = function.__func__
+
+    parameters = {key: value for key, value in given.items() if key not in selection.names_read}
     if not parameters:
-        return found
-    if unused := parameters.keys() - inspect.signature(found).parameters:
-        raise TypeError(f"{name} does not use {', '.join(sorted(unused))}")
-    bound = functools.partial(found, **parameters)
-    bound.__name__ = target.name  # type: ignore[attr-defined]
+        return function
+    signature = inspect.signature(function)
+    if unused := parameters.keys() - signature.parameters:
+        raise TypeError(
+            f"{name} does not use {', '.join(sorted(unused))}. Check the spelling, or leave it out."
+        )
+    remaining = [each for each in signature.parameters.values() if each.name not in parameters]
+    bound = _PartialByName(function, **parameters)
+    vars(bound).update(
+        __name__=definition.name, __signature__=signature.replace(parameters=remaining)
+    )
     return bound
 
 
-class _Extract:
-    """The statements that a definition needs, in each of the scopes around it."""
+class _PartialByName(functools.partial[Any]):
+    """Like `partial` with keywords, but positional arguments skip the bound parameters."""
 
-    def __init__(
-        self, scopes: list[dict[str, list[Any]]], filename: str, given: Mapping[str, Any]
-    ) -> None:
-        self.scopes, self.filename, self.given = scopes, filename, given
-        self.statements: list[list[Any]] = [[] for _ in scopes]
-        self.used: set[str] = set()
-        self.missing: set[str] = set()
-        self.imported: set[str] = set()
-        # `*` can bring any name, and `check` tries only the array libraries that are imported.
-        for node in (node for nodes in scopes[0].values() for node in nodes):
-            if isinstance(node, _IMPORTS):
-                package = ast.unparse(node).split()[1].split(".")[0]
-                if node.names[0].name == "*" or package in ("torch", "jax"):
-                    self.add(node, 0)
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        positional, keywords = list(args), self.keywords | kwargs
+        for index, parameter in enumerate(inspect.signature(self.func).parameters.values()):
+            if parameter.name not in self.keywords:
+                continue
+            is_passed_over = parameter.kind is parameter.POSITIONAL_OR_KEYWORD and index < len(
+                positional
+            )
+            if is_passed_over or parameter.kind is parameter.POSITIONAL_ONLY:
+                positional.insert(index, keywords.pop(parameter.name))
+        return self.func(*positional, **keywords)
 
-    def add(self, statement: Any, depth: int) -> None:
+
+class _StatementSelection:
+    """The statements that a definition needs, from each scope around it. Depth 0 is the module."""
+
+    def __init__(self, scopes: list[_Bindings], filename: str, given: Mapping[str, object]) -> None:
+        self.scopes = scopes
+        self.filename = filename
+        self.given = given
+        self.statements: list[list[ast.stmt]] = [[] for _ in scopes]
+        self.names_read: set[str] = set()
+        self.missing: set[str] = set()  # The caller must give these.
+        self.expected_from_imports: set[str] = set()
+        for nodes in scopes[0].values():
+            for node in nodes:
+                if isinstance(node, _Import) and _must_always_run(node):
+                    self.add(node, depth=0)
+
+    def add(self, statement: ast.stmt, depth: int) -> None:
+        """Select a statement, and the statements that define the names that it reads."""
         if statement not in self.statements[depth]:
             self.statements[depth].append(statement)
-            for name in _free_names(self._compiled(statement)):
-                self._provide(name, depth)
+            for name in _outside_names(self._compile(statement)):
+                self._add_definition_of(name, depth)
 
-    def _provide(self, name: str, depth: int) -> None:
-        self.used.add(name)
+    def _add_definition_of(self, name: str, depth: int) -> None:
+        self.names_read.add(name)
         if name in self.given:
             return
-        owner = next((k for k in range(depth, -1, -1) if name in self.scopes[k]), 0)
-        nodes = self.scopes[owner].get(name, [])
-        if imports := [node for node in nodes if isinstance(node, _IMPORTS)]:
-            self.imported.add(name)
+        while depth > 0 and name not in self.scopes[depth]:
+            depth -= 1
+        nodes = self.scopes[depth].get(name, [])
+        imports = [node for node in nodes if isinstance(node, _Import)]
+        definitions = [node for node in nodes if isinstance(node, Definition)]
+        if imports:
+            self.expected_from_imports.add(name)
             for node in imports:
-                self.add(node, owner)
-        elif nodes and all(isinstance(node, DEFINITIONS) for node in nodes):
-            self.add(nodes[-1], owner)
-        elif len(nodes) == 1 and self._is_constant(nodes[0], owner):
-            self.add(nodes[0], owner)
+                self.add(node, depth)
+        elif definitions and definitions == nodes:
+            self.add(definitions[-1], depth)
+        elif assignment := self._constant_assignment(name, depth):
+            self.add(assignment, depth)
         elif not nodes and (hasattr(builtins, name) or "*" in self.scopes[0]):
-            self.imported.add(name)
+            self.expected_from_imports.add(name)
         else:
             self.missing.add(name)
 
-    def _is_constant(self, node: Any, depth: int) -> bool:
-        """Not a list or a dictionary, which the rest of the file may change."""
-        if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
-            return False
-        parts = [] if isinstance(node.value, ast.Lambda) else [*ast.walk(node.value)]
-        names = {part.id for part in parts if isinstance(part, ast.Name)} - self.given.keys()
-        earlier = (self.scopes[depth].get(name, []) for name in names)
-        return all(isinstance(part, _PLAIN) for part in parts) and all(
-            len(nodes) == 1 and nodes[0].lineno < node.lineno and self._is_constant(nodes[0], depth)
-            for nodes in earlier
-        )
+    def _constant_assignment(self, name: str, depth: int) -> _Assignment | None:
+        """The only assignment to a name, if its value is a lambda or arithmetic on constants."""
+        nodes = self.scopes[depth].get(name, [])
+        if len(nodes) != 1:
+            return None
+        (node,) = nodes
+        if not isinstance(node, _Assignment) or node.value is None:
+            return None
+        if isinstance(node.value, ast.Lambda):
+            return node
+        for part in ast.walk(node.value):
+            if not isinstance(part, _CONSTANT_SYNTAX):
+                return None
+            if isinstance(part, ast.Name) and part.id not in self.given:
+                operands = self.scopes[depth].get(part.id, [])
+                is_set_earlier = all(operand.lineno < node.lineno for operand in operands)
+                if not (is_set_earlier and self._constant_assignment(part.id, depth)):
+                    return None
+        return node
 
-    def run(self, namespace: dict[str, Any], name: str) -> dict[str, Any]:
-        """The innermost scope, once the statements have run."""
-        given = {key: value for key, value in self.given.items() if key in self.used}
-        failures, checked = [], set(vars(builtins))
+    def run(self, namespace: dict[str, Any], definition_name: str) -> dict[str, Any]:
+        """Run the selected statements, scope by scope. Returns the names of the innermost scope."""
+        given = {key: value for key, value in self.given.items() if key in self.names_read}
+        import_failures: list[str] = []
         for depth, statements in enumerate(self.statements):
-            namespace = namespace.copy() if depth else namespace
-            # Of two imports under one name, the second is the fallback.
-            for node in sorted(statements, key=lambda node: -node.lineno):
-                try:
-                    if isinstance(node, _IMPORTS):
-                        exec(self._compiled(node), namespace)
-                except (Exception, SystemExit) as error:
-                    failures.append(f" `{ast.unparse(node)}` raised {error!r}.")
+            if depth > 0:  # An inner scope must not change the names of an outer one.
+                namespace = namespace.copy()
+            import_failures += self._run_imports(statements, namespace)
             namespace |= given
-            inner = {key for scope in self.scopes[depth + 1 :] for key in scope}
-            if missing := self.imported - inner - checked - namespace.keys():
-                raise (ImportError if failures else TypeError)(
-                    _lacking(name, missing) + "".join(failures)
-                )
-            for node in sorted(statements, key=lambda node: node.lineno):
-                if not isinstance(node, _IMPORTS):
-                    exec(self._compiled(node), namespace)
-                    namespace |= given  # One statement may set several names.
+
+            set_further_in = {name for scope in self.scopes[depth + 1 :] for name in scope}
+            available = {*namespace, *vars(builtins), *set_further_in}
+            if missing := self.expected_from_imports - available:
+                message = _missing_names_message(definition_name, missing)
+                if import_failures:
+                    raise ImportError(" ".join([message, *import_failures]))
+                raise TypeError(message)
+
+            for statement in sorted(statements, key=lambda node: node.lineno):
+                if not isinstance(statement, _Import):
+                    exec(self._compile(statement), namespace)
+                    namespace |= given  # `A, B = 1, 2` must not replace a given A.
         return namespace
 
-    def _compiled(self, statement: Any) -> CodeType:
-        if isinstance(statement, ast.FunctionDef):  # What was around it is now its module.
-            statement.body = [
-                ast.copy_location(ast.Global(node.names), node)
-                if isinstance(node, ast.Nonlocal)
-                else node
-                for node in statement.body
-            ]
+    def _run_imports(self, statements: list[ast.stmt], namespace: dict[str, Any]) -> list[str]:
+        """Returns a sentence for each import that failed, in case its names are needed."""
+        failures = []
+        # Of two imports of one name, the later is a fallback. So the earlier runs last, and wins.
+        for statement in sorted(statements, key=lambda node: -node.lineno):
+            if isinstance(statement, _Import):
+                try:
+                    exec(self._compile(statement), namespace)
+                except (Exception, SystemExit) as error:
+                    failures.append(f"`{ast.unparse(statement)}` raised {error!r}.")
+        return failures
+
+    def _compile(self, statement: ast.stmt) -> CodeType:
+        if isinstance(statement, ast.FunctionDef):
+            # The function now runs at the top of a module, so its `nonlocal` names are globals.
+            for index, node in enumerate(statement.body):
+                if isinstance(node, ast.Nonlocal):
+                    statement.body[index] = ast.copy_location(ast.Global(node.names), node)
+        # Annotations are not evaluated, so the names in them are not needed.
         lazy_annotations = __future__.annotations.compiler_flag
         return compile(ast.Module([statement], []), self.filename, "exec", lazy_annotations)
 
 
-def _lacking(name: str, missing: set[str]) -> str:
-    keywords = ", ".join(f"{key}=..." for key in sorted(missing))
-    return f"{name} uses names that are not at hand. Give them: {keywords}"
+def _must_always_run(statement: _Import) -> bool:
+    """`import *` can bring any name, and `check` tries torch or JAX only if it is imported."""
+    package = ast.unparse(statement).split()[1].split(".")[0]
+    return statement.names[0].name == "*" or package in ("torch", "jax")
 
 
-def _bindings(scope: ast.AST) -> dict[str, list[Any]]:
-    """Everything that gives each name a value in this scope, in the file's order."""
-    found: dict[str, list[Any]] = {}
-    assignments: dict[ast.AST, ast.AST] = {}
-    for node in own_nodes(scope):
-        if isinstance(node, _IMPORTS):
-            for alias in node.names:  # Apart, so that one that is not needed cannot fail.
-                single = copy.copy(node)
-                single.names = [alias]
-                name = alias.asname or alias.name.split(".")[0]
-                found.setdefault(name, []).append(single)
-        elif isinstance(node, DEFINITIONS):
-            found.setdefault(node.name, []).append(node)
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
+def _missing_names_message(definition_name: str, missing: set[str]) -> str:
+    keywords = ", ".join(f"{name}=..." for name in sorted(missing))
+    return (
+        f"{definition_name} uses names whose values tdref cannot get without running the file. "
+        f"Pass them to `tdref.source`, or after --with on the command line: {keywords}"
+    )
+
+
+def _bindings(scope: ast.AST) -> _Bindings:
+    bindings: _Bindings = defaultdict(list)
+    assignment_of: dict[ast.expr, _Assignment] = {}
+    for node in nodes_in_scope(scope):
+        if isinstance(node, _Import):
+            # Split `import a, b`, so that a package that is not needed cannot make it fail.
+            for alias in node.names:
+                single_import = copy.copy(node)
+                single_import.names = [alias]
+                bindings[alias.asname or alias.name.split(".")[0]].append(single_import)
+        elif isinstance(node, Definition):
+            bindings[node.name].append(node)
+        elif isinstance(node, _Assignment):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            names = [name for target in targets for name in getattr(target, "elts", [target])]
-            assignments |= dict.fromkeys(names, node)
+            for target in targets:
+                unpacked = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
+                assignment_of |= dict.fromkeys(unpacked, node)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            found.setdefault(node.id, []).append(assignments.get(node, node))
+            bindings[node.id].append(assignment_of.get(node, node))
         elif isinstance(node, ast.arg):
-            found.setdefault(node.arg, []).append(node)
-    for node in ast.walk(scope):  # A function may change it later.
-        for name in node.names if isinstance(node, ast.Global | ast.Nonlocal) else ():
-            found.get(name, []).append(node)
-    return found
+            bindings[node.arg].append(node)
+
+    # A name that a nested function may change is not a constant.
+    for node in ast.walk(scope):
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            for name in bindings.keys() & node.names:
+                bindings[name].append(node)
+    return dict(bindings)
 
 
-def _free_names(code: CodeType) -> Iterator[str]:
-    stored = set()
+def _outside_names(code: CodeType) -> Iterator[str]:
+    """The names that compiled code, or code nested in it, reads and does not define itself."""
+    defined = set()
     for instruction in dis.get_instructions(code):
-        name = instruction.argval
+        operand = instruction.argval
         if instruction.opname == "STORE_NAME":
-            stored.add(name)
+            defined.add(operand)
         elif instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            if name not in stored and not name.startswith("__"):
-                yield name
-        elif isinstance(name, CodeType):
-            yield from _free_names(name)
+            if operand not in defined and not operand.startswith("__"):
+                yield operand
+        elif isinstance(operand, CodeType):
+            yield from _outside_names(operand)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tdref.oracle.case import Case
-from tdref.oracle.check.subject import checked_fixed
+from tdref.oracle.check.options import checked_fixed
 from tdref.oracle.diagnose import tolerance
 from tdref.oracle.families.base import Reference
 from tdref.oracle.families.drawing.outlines import MEDIUM_STEPS

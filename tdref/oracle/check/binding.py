@@ -1,0 +1,242 @@
+"""Decides, from the names of a user's function's parameters, which input each one receives.
+
+The inputs on offer are called views: the reference's own parameters, and other ways to show the
+same data, such as `dones` or `last_value`. A parameter gets, in this order of preference:
+
+1. the view that the user gave for it in `names`;
+2. the view with the same name;
+3. the view of which its name is a synonym, as `gae_lambda` is of `lam`;
+4. nothing, if it has a default value.
+
+Anything else is a `TypeError` that says how to go on.
+"""
+
+import difflib
+import functools
+import inspect
+from collections.abc import Collection, Iterable, Mapping
+
+from tdref.arguments import ARGUMENTS, TERM
+from tdref.oracle.check.subject import Subject, UserFunction, parameters_of
+from tdref.oracle.families.base import Reference
+from tdref.oracle.form import one_of
+
+# A function that receives `discounts` needs no `gamma`, and one with `v_min` needs no `atoms`.
+_ALSO_PASSED_THROUGH = {"gamma": "discounts", "atoms": "v_min"}
+
+
+def bind(
+    function: UserFunction,
+    name: str,
+    reference: Reference,
+    fixed: Collection[str],
+    names: Mapping[str, str | None],
+    *,
+    guess_only_array: bool = True,
+) -> Subject:
+    """Choose a view for each parameter of `function`.
+
+    Args:
+        function: The function under test.
+        name: What messages call it.
+        reference: What it is compared with. This decides which views are on offer.
+        fixed: The reference's parameters whose values the user has fixed.
+        names: The user's own choices. None leaves a parameter at its default.
+        guess_only_array: If the reference takes one array, let a parameter of any name receive it.
+    """
+    binder = _Binder(function, name, reference, fixed, names)
+    binder.match_names()
+    if guess_only_array:
+        binder.match_only_array()
+    binder.fill_var_keywords()
+    binder.require_complete()
+    return binder.subject()
+
+
+class _Binder:
+    """Fills `views`, a dictionary from the function's parameters to views, step by step."""
+
+    def __init__(
+        self,
+        function: UserFunction,
+        name: str,
+        reference: Reference,
+        fixed: Collection[str],
+        names: Mapping[str, str | None],
+    ) -> None:
+        self.function, self.name = function, name
+        self.reference, self.fixed, self.names = reference, fixed, names
+        self.offered = reference.offered_names
+        self.signature = parameters_of(function, name)
+        self.already_bound = function.keywords if isinstance(function, functools.partial) else {}
+        self.takes_var_keywords = any(p.kind is p.VAR_KEYWORD for p in self.signature.values())
+        self.parameters = {
+            key: p
+            for key, p in self.signature.items()
+            if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and key not in self.already_bound
+        }
+        self.required = [key for key, p in self.parameters.items() if p.default is p.empty]
+        self._validate_names()
+        self.left_at_default = self._parameters_left_at_default()
+        self.views: dict[str, str] = {}
+        self.optional_views: dict[str, str] = {}
+
+    def _validate_names(self) -> None:
+        for key, view in self.names.items():
+            if key not in self.parameters and not self.takes_var_keywords:
+                raise TypeError(
+                    f"names has {key!r}, but {self.name} has no such parameter. The keys of "
+                    f"`names` must be among its parameters: {', '.join(self.parameters)}."
+                )
+            one_of(f"names[{key!r}]", view, [*self.offered, None])
+
+    def _parameters_left_at_default(self) -> set[str]:
+        left = {key for key, view in self.names.items() if view is None}
+        # The ε that a function adds to a standard deviation is its own choice, so it is kept.
+        if "eps" in self.offered and "eps" not in self.fixed:
+            optional = self.parameters.keys() - self.required - self.names.keys()
+            left |= optional.intersection(_spellings("eps"))
+        return left
+
+    def match_names(self) -> None:
+        fillable = [key for key in self.parameters if key not in self.left_at_default]
+        self.views = {key: key for key in fillable if key in self.offered}
+        self.views |= {key: view for key, view in self.names.items() if view}
+        by_synonym = self._match_synonyms(fillable)
+        if self._unfilled() or self._scalars_not_passed():
+            self.views |= by_synonym
+        else:
+            # A function that uses tdref's own names may mean something else by `beta` or `mask`.
+            self.optional_views = by_synonym
+
+    def _match_synonyms(self, keys: list[str]) -> dict[str, str]:
+        """Each free view goes to a required parameter if possible, then to its usual synonym."""
+        candidates = []
+        for key in keys:
+            for view in _views_meant_by(key, self.offered):
+                is_optional = key not in self.required
+                if not is_optional or _could_replace_default(view, self.parameters[key]):
+                    synonym_rank = _spellings(view).index(key.lower())
+                    candidates.append((is_optional, synonym_rank, key, view))
+
+        taken = dict(self.views)
+        for _, _, key, view in sorted(candidates):
+            if key not in taken and view not in taken.values():
+                taken[key] = view
+        return {key: view for key, view in taken.items() if key not in self.views}
+
+    def match_only_array(self) -> None:
+        """In `whiten(x)`, `x` can only be the values, since there is no other array of numbers."""
+        arrays = [key for key in self.offered if key in ARGUMENTS and ARGUMENTS[key].kind is TERM]
+        unfilled = self._unfilled()
+        if self.takes_var_keywords or len(arrays) != 1 or len(unfilled) != 1:
+            return
+        if arrays[0] not in self.views.values():
+            self.views[unfilled[0]] = arrays[0]
+
+    def fill_var_keywords(self) -> None:
+        """`**kwargs` receives the reference's parameters that the function does not name."""
+        if not self.takes_var_keywords:
+            return
+        only_on_request = set(self.reference.on_request).difference(self.fixed)
+        skipped = {*self.signature, *self.already_bound, *self.left_at_default, *only_on_request}
+        for key in self.reference.parameters:
+            if key in self.offered and key not in skipped:
+                self.views.setdefault(key, key)
+
+    def require_complete(self) -> None:
+        if unfilled := self._unfilled():
+            raise TypeError(self._unfilled_message(unfilled[0]))
+        if not_passed := self._scalars_not_passed():
+            key = not_passed[0]
+            raise TypeError(
+                f"nothing passes `{key}` to {self.name}, but tdref.{self.reference.name} needs it. "
+                f'If one of its parameters is `{key}`, pass names={{"<parameter>": "{key}"}}. If '
+                f'the value is built into the function, state it with fixed={{"{key}": <value>}}.'
+            )
+        for trained in self.reference.trained[:1]:
+            if trained not in self.views.values():
+                raise TypeError(
+                    f"{self.name} must take `{trained}`, because tdref checks a loss by its "
+                    f"gradient with respect to `{trained}`. Add that parameter, or say which one "
+                    f'it is with names={{"<parameter>": "{trained}"}}.'
+                )
+
+    def subject(self) -> Subject:
+        filled = [p for key, p in self.parameters.items() if key in self.views]
+        in_signature_order = {p.name: self.views[p.name] for p in filled} | self.views
+        return Subject(
+            self.function,
+            self.name,
+            views=in_signature_order,
+            positional_only=tuple(p.name for p in filled if p.kind is p.POSITIONAL_ONLY),
+            may_be_none=frozenset(self.views[p.name] for p in filled if p.default is None),
+            trained_views=self.reference.trained,
+            named_by_user=frozenset(self.names),
+            optional_views=self.optional_views,
+        )
+
+    def _unfilled(self) -> list[str]:
+        return [key for key in self.required if key not in self.views]
+
+    def _scalars_not_passed(self) -> list[str]:
+        """Numbers such as γ that the reference needs, and that are neither passed nor fixed."""
+        passed = set(self.views.values())
+        return [
+            key
+            for key, parameter in self.reference.parameters.items()
+            if key in self.reference.pinnable
+            and parameter.default is parameter.empty
+            and key not in self.fixed
+            and passed.isdisjoint({key, "case", _ALSO_PASSED_THROUGH.get(key, key)})
+        ]
+
+    def _unfilled_message(self, key: str) -> str:
+        if key in self.left_at_default:
+            return (
+                f"names leaves `{key}` at its default, but that parameter of {self.name} has no "
+                "default. Name an input for it, or give it a value with functools.partial."
+            )
+        problem = f"tdref does not know what to pass for the parameter `{key}` of {self.name}."
+        if key in ("self", "cls"):
+            return f"{problem} Pass the method of an instance, or give `{key}` to `tdref.source`."
+        is_token_mask = key.endswith("_mask") and _views_meant_by(key, ["mask"])
+        if is_token_mask and "mask" not in self.offered:
+            return (
+                f"{problem} If it is a mask of tokens, check against tdref.token_gae or "
+                "tdref.token_returns."
+            )
+        if meant := _views_meant_by(key, self.offered):
+            problem += f" It could mean `{meant[0]}`, but another parameter already gets that."
+        else:
+            problem += did_you_mean(key, self.offered)
+        return (
+            f'{problem} Give it a value with functools.partial, or pass names={{"{key}": '
+            f'"<input>"}} with one of these inputs: {", ".join(self.offered)}.'
+        )
+
+
+def _could_replace_default(view: str, parameter: inspect.Parameter) -> bool:
+    """`bootstrap=True` is not an array, and `scale_rewards="group"` is not a Boolean."""
+    if parameter.kind is parameter.POSITIONAL_ONLY:
+        return False
+    if not isinstance(parameter.default, bool | str):
+        return True
+    samples = ARGUMENTS[view].samples if view in ARGUMENTS else ()
+    return type(parameter.default) in map(type, samples)
+
+
+def _spellings(view: str) -> list[str]:
+    """The view's name, then its synonyms, with the most usual first."""
+    synonyms = ARGUMENTS[view].synonyms.split() if view in ARGUMENTS else []
+    return [view, *synonyms]
+
+
+def _views_meant_by(name: str, offered: Iterable[str]) -> list[str]:
+    return [view for view in offered if name.lower() in _spellings(view)]
+
+
+def did_you_mean(name: str, offered: list[str]) -> str:
+    """A sentence to append to an error, or "" if no offered name is close."""
+    meant = _views_meant_by(name, offered) or difflib.get_close_matches(name, offered, n=1)
+    return f" Did you mean `{meant[0]}`?" if meant else ""
