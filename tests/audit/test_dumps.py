@@ -208,3 +208,10 @@ def test_kl_on_masked_tokens_is_named(gamma, sums_padding, is_packed):
         assert audit(leaking).faults == ["kl-on-masked-tokens"]
         assert audit(leaking, variant="kl-on-masked-tokens").passed
         assert audit(kept).passed
+
+
+def test_kl_on_padding_is_named_in_whitened_advantages():
+    raw = (SCORES[:, None] * LAST - 0.05 * KL)[:, ::-1].cumsum(1)[:, ::-1]
+    dump = {"kl": KL, "mask": MASK, "advantages": (raw - raw[MASK].mean()) / raw[MASK].std()}
+    report = outcome(dump, None, scores=SCORES, kl_coef=0.05, gamma=1)
+    assert (report.faults, report.hints) == (["kl-on-masked-tokens"], [])

@@ -70,6 +70,10 @@ def test_a_right_batch_that_was_flattened_is_inconclusive(order, view):
     assert report.wrong.shape == report.unverifiable.shape == (288,)
 
 
+def test_a_flattened_batch_of_two_steps():
+    assert outcome(flattened(collect(2, 37), "C", FULL)).verdict == "inconclusive"
+
+
 def test_a_wrong_batch_that_was_flattened_is_still_a_mismatch():
     assert outcome(flattened(collect(23, 3), "C", FULL, "terminal-bootstrap")).verdict == "mismatch"
 

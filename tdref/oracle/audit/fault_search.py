@@ -138,8 +138,10 @@ class _HypothesisTester:
 
     @cached_property
     def _is_fit_reliable(self) -> bool:
-        """Whether the baseline's γ and λ hold under any fault that acts only at episode ends."""
-        rollout = self._context.rollout
+        """Whether the baseline's parameters hold under any fault that acts only at episode ends."""
+        rollout, parameters = self._context.rollout, self._baseline.parameters
+        if "offset" in rollout.fitted_scaling and parameters.gamma * parameters.lam == 1:
+            return False  # With no decay, an offset cancels in every row but an episode's last.
         ordinary = rollout.kept & ~rollout.ends & next_rows(rollout.kept, False)
         enough = max(_MANY_ORDINARY_ROWS, _LARGE_ORDINARY_SHARE * rollout.kept.sum())
         return not rollout.free_parameters or ordinary.sum() > enough

@@ -19,7 +19,9 @@ from tdref.oracle.audit.reporting import build_report
 from tdref.oracle.audit.verdict import Verdict, decide
 from tdref.oracle.diagnose.report import Doubt
 
-_FEWEST_STEPS = 4  # In a shorter rollout, too many rows are last rows that cannot be checked.
+# A last row often cannot be checked. So a shape with fewer steps than this needs many environments,
+# or else too few rows would be left to show a fault.
+_FEW_STEPS, _MANY_ENVIRONMENTS = 4, 16
 # Above this many rows, a shape is first tried on the last steps of one environment.
 _LARGE_ROLLOUT, _TRIAL_STEPS = 2**16, 256
 
@@ -51,6 +53,7 @@ def audit_unflattened(subject: str, saved: SavedRollout) -> Audit | None:
             report = build_report(subject, verdict)
             if report.verdict != "mismatch":
                 report.doubts.insert(0, _flattened_doubt(batch))
+                report.undetectable = []  # Only a pass lists these.
                 report._flat_shape = flat_shape
                 return report
     return None
@@ -60,9 +63,10 @@ def _possible_shapes(size: int) -> Iterator[_BatchShape]:
     """Every way to split the rows between environments, from the fewest environments up."""
     small = [n for n in range(1, math.isqrt(size) + 1) if size % n == 0]
     for environments in sorted({*small, *(size // n for n in small)} - {1}):
-        if size // environments >= _FEWEST_STEPS:
-            yield _BatchShape(size // environments, environments, time_axis=1)
-            yield _BatchShape(size // environments, environments, time_axis=0)
+        steps = size // environments
+        if steps >= _FEW_STEPS or (steps > 1 and environments >= _MANY_ENVIRONMENTS):
+            yield _BatchShape(steps, environments, time_axis=1)
+            yield _BatchShape(steps, environments, time_axis=0)
 
 
 def _reshaped(arrays: dict[str, np.ndarray], batch: _BatchShape) -> dict[str, np.ndarray]:

@@ -19,6 +19,8 @@ from tdref.oracle.audit.parsing import parse
 from tdref.oracle.audit.rollout import ParsedRollout
 from tdref.oracle.audit.sequences import sequence_ids
 
+_SCORE_NAMES: tuple[str, ...] = ("scores", "rewards")
+
 
 class GroupInputs(NamedTuple):
     """A saved batch, ready to compare.
@@ -42,9 +44,9 @@ def parse_groups(saved: SavedRollout) -> GroupInputs:
     given = {"time_axis": -1} | with_lists_padded(saved).arrays
     if "advantages" not in given:
         raise saved.missing_error("advantages")
-    rewards = {name: as_array(name, given[name]) for name in ("scores", "rewards") if name in given}
+    rewards = {name: as_array(name, given[name]) for name in _SCORE_NAMES if name in given}
     if not rewards:
-        raise saved.missing_error("scores", "rewards")
+        raise saved.missing_error(*_SCORE_NAMES)
     if given.get("groups") is not saved.arrays.get("groups"):  # It was padded.
         raise ValueError("groups holds lists of uneven lengths; expected one flat list of ids")
     shape = as_array("advantages", given["advantages"]).shape

@@ -104,8 +104,8 @@ def _unexplained_rest(verdict: Verdict) -> list[str]:
         return []
     first = list(rollout.layout.saved_index(*excerpts.first_position(wrong)))
     hint = (
-        f"That leaves {wrong.sum():,} wrong rows unexplained, the first at {first}, so there is a "
-        "second fault."
+        f"That leaves {wrong.sum():,} wrong rows unexplained, the first at {first}. "
+        "Fix this fault, then audit again."
     )
     if pattern := _pattern(rollout, wrong):
         hint += f" Among those rows: {pattern}"

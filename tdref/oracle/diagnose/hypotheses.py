@@ -101,4 +101,4 @@ class Hypothesis(NamedTuple):
 
     def with_parameters(self, **values: float | str) -> "Hypothesis":
         """This hypothesis with some of its parameters changed."""
-        return self._replace(parameters=Parameters(**(self.parameters._asdict() | values)))
+        return self._replace(parameters=self.parameters._replace(**values))  # type: ignore[arg-type]

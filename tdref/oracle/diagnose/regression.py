@@ -41,7 +41,7 @@ def fit_most_rows(columns: Floats, targets: Floats, tolerance: float) -> Floats 
     """
     kept = np.ones(len(targets), bool)
     for _ in range(_TRIMMING_ROUNDS):
-        weights = np.linalg.lstsq(columns[kept], targets[kept], rcond=None)[0]
+        weights = np.linalg.lstsq(columns[kept], targets[kept], rcond=None)[0].astype(float)
         errors = np.abs(columns @ weights - targets)
         kept = errors <= np.quantile(errors, _KEPT_SHARE)
     return weights if errors[kept].max() <= tolerance else None
