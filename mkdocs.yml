@@ -69,19 +69,22 @@ nav:
       - Telescoping: derivations/k-step.md
       - The EWMA: derivations/ewma.md
       - GAE: derivations/gae.md
+      - Bias and variance: derivations/bias.md
+      - The effective horizon: derivations/horizon.md
       - Shaping and baselines: derivations/shaping.md
       - Bellman equations: derivations/bellman.md
       - Optimal values: derivations/optimality.md
       - Sarsa and Q-learning: derivations/sarsa.md
       - Multi-step targets: derivations/multi-step.md
       - The back-correction: derivations/back-correction.md
-      - Traces: derivations/traces.md
-      - Neural TD: derivations/neural.md
-      - TD3 and SAC: derivations/critics.md
-      - Distributions: derivations/distributions.md
-      - Off-policy corrections: derivations/off-policy.md
+      - TD(λ) and Sarsa(λ): derivations/traces.md
+      - Neural TD and DQN: derivations/neural.md
+      - TD3, Soft Actor-Critic: derivations/critics.md
+      - C51 and QR-DQN: derivations/distributions.md
+      - V-trace and Retrace: derivations/off-policy.md
+      - Invariants of TD methods: derivations/invariants.md
       - Tokens: derivations/tokens.md
-      - Groups: derivations/groups.md
+      - GRPO and RLOO: derivations/groups.md
       - Common slips: slips.md
       - Notation: derivations/notation.md
   - Guides:

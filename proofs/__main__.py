@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from proofs import THEOREMS, Theorem, Unproved, latex
+from proofs import THEOREMS, Theorem, Unproved, equations_of, latex
 
 
 def outcome(theorem: Theorem) -> dict[str, Any]:
@@ -20,6 +20,11 @@ def outcome(theorem: Theorem) -> dict[str, Any]:
     return result | {
         "statement": [latex(equation) for equation in theorem.statement],
         "conditions": [condition.words for condition in theorem.conditions],
+        "condition_formulas": [latex(condition.assumption) for condition in theorem.conditions],
+        "definitions": [
+            latex(equation) for each in theorem.definitions for equation in equations_of(each)
+        ],
+        "ranges": theorem.ranges,
         "corrected_by": theorem.corrected_by and theorem.corrected_by.id,
     }
 

@@ -27,12 +27,14 @@ class Condition:
 
     The tests evaluate each line at the `example`. Where that is too intricate to be shown to meet
     the condition at every index, the `witness` replaces some of its values with simpler ones.
+    A lesson names routine conditions together, by what they are `part_of`.
     """
 
     words: str
     assumption: Assumption
     example: Values = field(compare=False)
     witness: Values = field(compare=False, default_factory=dict)
+    part_of: str = field(compare=False, default="")
 
     def at(self, values: Mapping[Variable, Value]) -> Fact:
         assert not isinstance(self.assumption, Bounded)
@@ -115,8 +117,9 @@ def suppose(
     for_all: tuple[Variable, ...] = (),
     example: Values,
     witness: Values | None = None,
+    part_of: str = "",
 ) -> Condition:
-    return Condition(words, Supposition(equation, for_all), example, witness or {})
+    return Condition(words, Supposition(equation, for_all), example, witness or {}, part_of)
 
 
 def nonzero(words: str, value: Term, example: Values) -> Condition:

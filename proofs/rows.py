@@ -44,7 +44,8 @@ def array(name: str) -> Function:
     by_row = f"_{holes.pop(0)}" if axes[0] == "row" else ""
     values: Literal["real", "natural", "flag"] = "natural" if kind.whole else "real"
     shown = _shown(name) + by_row + (f"({', '.join(holes)})" if holes else "")
-    return Function(shown, values="flag" if kind is FLAG else values)
+    parameters = (t,) if axes == ("row",) else ()  # Those that `Bounded` ranges over.
+    return Function(shown, parameters, values="flag" if kind is FLAG else values)
 
 
 def row_of(estimator: Estimator, *carries: Value, at: Value = t, **given: Any) -> list[Term]:

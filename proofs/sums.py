@@ -5,7 +5,7 @@ from functools import cache
 
 from proofs.core.order import provided
 from proofs.core.rules import Fact, Supposition, assume, induct, ring, where_equal
-from proofs.core.terms import Equation, Sum, Term, Value, Variable, at_most, equal, operation
+from proofs.core.terms import Equation, Sum, Term, Value, Variable, at_most, equal, operation, term
 from proofs.order import (
     both_ways,
     compare,
@@ -124,17 +124,19 @@ def _reached() -> Fact:
     return induct(hypothesis, _COUNT, for_each_gap(claim.at({_COUNT: 0})), step)
 
 
+def picked_if_in_range(index: Variable, stop: Value, body: Term, chosen: Value) -> Fact:
+    """Σ_{i < n} [i = b]·f(i) = [b < n]·f(b), where b is `chosen`."""
+    total = Sum(index, _COUNT, operation("=", index, chosen) * body)
+    claim = equal(total, in_range(chosen, _COUNT).left * body.at({index: chosen}))
+    facts = _reached().at({_GAP: chosen}), where_equal(body, index, _COUNT, term(chosen))
+    return _for_every_count(claim, *facts).at({_COUNT: stop})
+
+
 def picked(index: Variable, body: Term, place: Fact) -> Fact:
     """From b < n: Σ_{i < n} [i = b]·f(i) = f(b)."""
     chosen, stop = index_of(place), sides(place.equation)[2]
-    total, value = (
-        Sum(index, _COUNT, operation("=", index, chosen) * body),
-        body.at({index: chosen}),
-    )
-    claim = equal(total, in_range(chosen, _COUNT).left * value)
-    facts = _reached().at({_GAP: chosen}), where_equal(body, index, _COUNT, chosen)
-    whole = _for_every_count(claim, *facts).at({_COUNT: stop})
-    return ring(equal(total.at({_COUNT: stop}), value), place, whole)
+    whole = picked_if_in_range(index, stop, body, chosen)
+    return ring(equal(whole.equation.left, body.at({index: chosen})), place, whole)
 
 
 def term_of(index: Variable, sign: Fact, place: Fact) -> Fact:

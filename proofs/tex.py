@@ -33,7 +33,7 @@ def tex(value: Term) -> str:
         case Operation("-", (left, right)) if left == ZERO:
             return f"-{_factor(right, last=True)}"
         case Operation("+" | "-" as sign, (left, right)):
-            return f"{tex(left)} {sign} {_factor(right, last=True)}"
+            return f"{_before_a_sign(left)} {sign} {_factor(right, last=True)}"
         case Operation("*"):
             return _product(list(_factors(value)))
         case Operation("/", (top, bottom)):
@@ -93,6 +93,16 @@ def _factor(value: Term, *, last: bool) -> str:
     is_open = isinstance(value, Binder) and not last
     text = tex(value)
     return _bracketed(text) if is_sum or is_open or text.startswith("-") else text
+
+
+def _before_a_sign(value: Term) -> str:
+    """Without brackets, Σ Rⱼ − Rᵢ would read as a sum of differences."""
+    match value := _tidy(value):
+        case Binder("sum", body=Apply() | Variable()):
+            return _bracketed(tex(value))
+        case Operation("+" | "-" as sign, (left, Binder() as right)) if left != ZERO:
+            return f"{_before_a_sign(left)} {sign} {_before_a_sign(right)}"
+    return tex(value)
 
 
 def _factors(value: Term) -> Iterator[Term]:

@@ -143,7 +143,7 @@ class Theorem:
 
     @property
     def ties(self) -> list[str]:
-        """The pytest ids of the tests that hold the numeric code to these results."""
+        """The pytest ids of the tests that compare the numeric code with these results."""
         missing = set(self.tie_names) - set(_tie_tests())
         require(not missing, f"{self.id} names tests that do not exist: {sorted(missing)}")
         return [_tie_tests()[name] for name in self.tie_names]

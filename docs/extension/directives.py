@@ -93,6 +93,7 @@ class _CodeLines(Postprocessor):
 
     def run(self, text: str) -> str:
         listing = r'<div class="([^"]*highlight[^"]*)">.*?</pre>'
+        self._anchored_marks: set[str] = set()
         return re.sub(listing, self._listing, text, flags=re.S)
 
     def _listing(self, listing: re.Match[str]) -> str:
@@ -100,7 +101,7 @@ class _CodeLines(Postprocessor):
             code = unescape(re.sub(r"<[^>]*>", "", match[1]))
             # Wrapped, the cells of a printed table would stand under the wrong headings.
             is_row = "language-text" in listing[1] and re.search(r"\S  +\S|^ {6}", code)
-            html, marks = re.subn(_MARK, _mark, match[1])
+            html, marks = re.subn(_MARK, self._mark, match[1])
             version = re.search(r"  # (wrong|right)$", code)
             kind = "line" + " row" * bool(is_row) + " marked" * marks
             kind += f" {version[1]}" if version else ""
@@ -108,10 +109,13 @@ class _CodeLines(Postprocessor):
 
         return re.sub(r'<span id="__line-[\d-]+">(.*)', line, listing[0])
 
-
-def _mark(comment: re.Match[str]) -> str:
-    """A badge, which is still a comment when it is copied."""
-    return f'<a class="mark" href="#mark-{comment[1]}"><i># (</i>{comment[1]}<i>)</i></a>'
+    def _mark(self, comment: re.Match[str]) -> str:
+        """A badge, which is still a comment when it is copied. Equations link to the first."""
+        number = comment[1]
+        anchor = "" if number in self._anchored_marks else f' id="code-{number}"'
+        self._anchored_marks.add(number)
+        link = f'<a class="mark" href="#mark-{number}"><i># (</i>{number}<i>)</i></a>'
+        return f"<span{anchor}>{link}</span>"  # The theme hides a link in code if it has an id.
 
 
 class _WideTables(Treeprocessor):

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from docs.extension import equations
 from docs.extension.dots import written_out
@@ -26,8 +26,9 @@ def result(page: Page, id: str, *titles: str, sums: str = "", mark: str = "") ->
         more = f" = {breakable(written_out(right))}" if sums == "out" else ""
         html += equations.equation(breakable(each.claim) + more) + searchable(latex(each.claim))
         terms += [left, right]
-    conditions = dict.fromkeys(stated for each in shown for stated in each.conditions)
-    proviso = "; ".join(_briefly(page, stated) for stated in conditions)
+    conditions = _routine_last(stated for each in shown for stated in each.conditions)
+    page.seen.update(map(_words, conditions))
+    proviso = "; ".join(dict.fromkeys(map(_briefly, conditions)))
     verdict = f"{VERDICTS['proved']} in {id}{proviso and ', if '}{proviso}."
     yield page.html(
         f'<div class="claim">{_badge(mark)}{html}{legend(terms, page.seen)}'
@@ -35,10 +36,18 @@ def result(page: Page, id: str, *titles: str, sums: str = "", mark: str = "") ->
     )
 
 
-def _briefly(page: Page, stated: Condition) -> str:
-    page.seen.add(stated.words)
+def _routine_last(conditions: Iterable[Condition]) -> list[Condition]:
+    return sorted(conditions, key=lambda stated: bool(stated.part_of))
+
+
+def _words(stated: Condition) -> str:
+    """Routine conditions share one phrase, so that the others stand out."""
+    return stated.part_of or stated.words
+
+
+def _briefly(stated: Condition) -> str:
     is_range = isinstance(stated.assumption, InUnitInterval)
-    return inline(latex(stated.assumption)) if is_range else plain(stated.words)
+    return inline(latex(stated.assumption)) if is_range else plain(_words(stated))
 
 
 def lines(
@@ -59,7 +68,7 @@ def _lines(page: Page, shown: Derivation, with_dots: bool, mark: str, row: str) 
     html += equations.ranges(shown) + searchable(latex(shown.claim))
     drawn = (line.term for chain in shown.chains for line in chain.lines)
     html += legend([sides(shown.claim)[0], *drawn], page.seen)
-    if words := unseen((each.words for each in shown.conditions), page.seen):
+    if words := unseen(map(_words, _routine_last(shown.conditions)), page.seen):
         html += f'<p class="reason">This holds if {plain("; ".join(words))}.</p>'
     return html
 
@@ -98,7 +107,7 @@ def _badges(count: int, mark: str, row: str) -> list[str]:
 
 
 def _badge(mark: str) -> str:
-    return mark and f'<span class="mark" id="mark-{mark}">{mark}</span>'
+    return mark and f'<a class="mark" id="mark-{mark}" href="#code-{mark}">{mark}</a>'
 
 
 def beside(page: Page) -> Iterator[str]:

@@ -1,12 +1,17 @@
 """The pictures. Every number in them comes from running tdref. A docstring is a caption."""
 
 from collections.abc import Callable
+from fractions import Fraction
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import tdref
+from proofs import sides
+from proofs.evaluate import Valuation
+from proofs.theorems import bias, notation
+from proofs.theorems.mean_advantage import mean_of_gae
 from tdref.maths.learner import TRACES
 from tdref.training import exact
 from tdref.training.random_walk import RandomWalk, rms_error
@@ -78,13 +83,22 @@ def trace_kinds(new_axes: NewAxes) -> None:
         axes.axhline(1, color="black", linewidth=0.5, linestyle=":")
 
 
+def bias_bound(gamma: float, lam: float, largest_error: float, steps: int) -> float:
+    """The right side of the proved bound."""
+    given = {notation.gamma: gamma, notation.lam: lam, bias.largest_error: largest_error}
+    model = Valuation({name: Fraction(value) for name, value in given.items()})
+    return float(model(sides(mean_of_gae["The bias"].claim)[2], {notation.N: steps}))
+
+
 def bias_and_variance(new_axes: NewAxes) -> None:
     """GAE's estimate of the advantage of a first step to the right, in a random walk over five
-    states with γ = 1, from 10,000 episodes. With a true critic there is no bias, and λ adds only
-    noise. With a poor one, λ trades the bias for noise, and the least error lies in between."""
-    walk, policy = RandomWalk(5), np.full((7, 2), 0.5)
-    values = exact.state_values(walk, policy=policy, gamma=1)
-    truth = exact.action_values(walk, policy=policy, gamma=1)[walk.start, 1] - values[walk.start]
+    states with γ = 0.9, from 10,000 episodes. With a true critic there is no bias, and λ adds only
+    noise. With a poor one, λ trades the bias for noise. The dotted line is the proved bound on the
+    bias. The measured bias is a mean of samples, so it can be off by about 0.01."""
+    walk, policy, gamma = RandomWalk(5), np.full((7, 2), 0.5), 0.9
+    values = exact.state_values(walk, policy=policy, gamma=gamma)
+    # In the middle the true value is 0, so neither critic errs in the first state.
+    truth = exact.action_values(walk, policy=policy, gamma=gamma)[walk.start, 1]
 
     outcomes = np.array([[walk.P[state][action][0] for action in (0, 1)] for state in range(7)])
     actions = np.random.default_rng(0).integers(2, size=(120, 10_000))
@@ -97,10 +111,12 @@ def bias_and_variance(new_axes: NewAxes) -> None:
     lams = np.linspace(0, 1, 21)
     for title, critic in (("A true critic", values), ("A critic that says 0", 0 * values)):
         rollout = {"values": critic[states[:-1]], "next_values": critic[states[1:]]}
-        rollout |= {"terminated": terminated, "gamma": 1, "time_axis": 0}
+        rollout |= {"terminated": terminated, "gamma": gamma, "time_axis": 0}
         errors = np.array([tdref.gae(rewards, lam=lam, **rollout)[0] - truth for lam in lams])
-        axes = new_axes(title=title, xlabel="λ", xlim=(0, 1), ylim=(-0.02, 1))
+        axes = new_axes(title=title, xlabel="λ", xlim=(0, 1), ylim=(-0.02, 0.9))
         axes.plot(lams, abs(errors.mean(1)), label="size of the bias")
+        bounds = [bias_bound(gamma, lam, abs(critic - values).max(), len(actions)) for lam in lams]
+        axes.plot(lams, bounds, ":", color="C0", label="proved bound on the bias")
         axes.plot(lams, errors.std(1), label="standard deviation")
         axes.plot(lams, np.sqrt((errors**2).mean(1)), "--", label="RMS error")
         axes.legend()

@@ -99,7 +99,7 @@ def finite_gae() -> list[Part]:
 
 @theorem(
     "A5",
-    "The infinite mixture is the infinite sum of TD errors",
+    "For λ below 1, the infinite mixture is the infinite sum of TD errors",
     about=[tdref.gae],
     ties=["test_infinite_mixture"],
 )

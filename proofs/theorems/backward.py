@@ -67,7 +67,7 @@ def unrolled(
         name,
         equal(value(t, N), closed),
         (split(N - 1, 1), "unroll all but the last row", partly.at({m: N - 1, N: 1})),
-        (..., "the last row counts as truncated"),
+        (..., "the last row counts as truncated", *(each.at({t: t + N - 1}) for each in given)),
         given=given,
     )
     return [lemma(partly), wholly]

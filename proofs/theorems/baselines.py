@@ -40,7 +40,7 @@ def _shaped(shown: str, here: Function, there: Function) -> Function:
 
 @theorem(
     "A11",
-    "Shaping by a potential leaves GAE unchanged, and GAE is a return of rewards shaped by V",
+    "Shaping by Φ leaves GAE unchanged if the critic falls by Φ; GAE is a return shaped by V",
     about=[tdref.gae, tdref.discounted_returns],
     steps=[gae_row],
     ties=["test_shaping"],
@@ -89,14 +89,14 @@ def _gradient(weight: Value) -> Term:
 
 @theorem(
     "B12",
-    "A baseline leaves the softmax policy gradient unbiased",
+    "A baseline that is fixed for each state leaves the softmax policy gradient unchanged",
     about=[tdref.td_errors, tdref.n_step_advantages],
     ties=["test_baseline"],
 )
 def unbiased_baseline() -> list[Part]:
     """The score function ψ is the derivative of log π(a | s) in the logit of action b. That form is
-    taken as given, and a test compares it with autograd. Its mean is 0, so any number that does not
-    depend on the action may be subtracted from the action's value."""
+    taken as given, and a test compares it with autograd. Its mean is 0, so any fixed number that
+    does not depend on the action may be subtracted from the action's value."""
     is_action = suppose("b is an action", in_range(b, actions), example=SMALL_MDP | {b: 1})
     given = [policy_sums_to_one, is_action]
     centred = derive(

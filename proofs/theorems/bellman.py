@@ -83,17 +83,26 @@ def over_next_states(value: Term) -> Term:
     return Sum(next_s, states, p(s, a, next_s) * value)
 
 
-def _given(words: str, claim: Equation, *for_all: Variable) -> Condition:
-    return suppose(words, claim, for_all=for_all, example=SMALL_MDP)
+def _of_the_task(words: str, claim: Equation, *for_all: Variable) -> Condition:
+    whole = "the task is a finite MDP"
+    return suppose(words, claim, for_all=for_all, example=SMALL_MDP, part_of=whole)
+
+
+def _of_the_policy(words: str, claim: Equation, *for_all: Variable) -> Condition:
+    return suppose(words, claim, for_all=for_all, example=SMALL_MDP, part_of="π is a policy")
 
 
 discount = InUnitInterval(gamma, strict=True)
-a_state = _given("there is a state", in_range(0, states))
-an_action = _given("there is an action", in_range(0, actions))
-move_sign = _given("no chance is negative", at_most(0, p(s, a, next_s)), s, a, next_s)
-certain = _given("the next states' chances sum to 1", equal(over_next_states(term(1)), 1), s, a)
-policy_sign = _given("none of the policy's chances is negative", at_most(0, policy(s, a)), s, a)
-policy_sums_to_one = _given(
+a_state = _of_the_task("there is a state", in_range(0, states))
+an_action = _of_the_task("there is an action", in_range(0, actions))
+move_sign = _of_the_task("no chance is negative", at_most(0, p(s, a, next_s)), s, a, next_s)
+certain = _of_the_task(
+    "the next states' chances sum to 1", equal(over_next_states(term(1)), 1), s, a
+)
+policy_sign = _of_the_policy(
+    "none of the policy's chances is negative", at_most(0, policy(s, a)), s, a
+)
+policy_sums_to_one = _of_the_policy(
     "the policy's chances sum to 1", equal(Sum(a, actions, policy(s, a)), 1), s
 )
 MDP = [Condition("γ is below 1", discount, SMALL_MDP), a_state, an_action, move_sign, certain]
@@ -134,7 +143,7 @@ def whole_policy(value: Term) -> Fact:
 def greedy_for(table: Table) -> Condition:
     """A greedy policy may split a tie in any way."""
     return suppose(
-        "an action that the policy may take is as good as any",
+        "the policy is greedy: an action that it may take is as good as any",
         at_most(policy(s, a) * table(s, b), policy(s, a) * table(s, a)),
         for_all=(s, a, b),
         example=SMALL_MDP,

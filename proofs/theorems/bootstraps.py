@@ -50,7 +50,7 @@ def one_step(value: Term) -> Term:
 )
 def twin_critics() -> list[Part]:
     """Both are the n-step return (A8), here for one step. The next state is worth the least of the
-    K critics, less the temperature times the log-probability of the next action."""
+    K critics, minus the temperature times the log-probability of the next action."""
     td3, sac = (
         define(
             rf"y^{{\mathrm{{{name}}}}}_#1",

@@ -5,7 +5,7 @@ from functools import cache
 import tdref
 from proofs.core.rules import Fact
 from proofs.core.terms import Function, Sum, Term, Value, Variable, define, equal
-from proofs.derive import Derivation, derive, suppose
+from proofs.derive import derive, suppose
 from proofs.printing import latex
 from proofs.running import run
 from proofs.sums import summed
@@ -17,7 +17,7 @@ from tdref.maths.steps import td_target
 # After the next pair, one of some futures f follows. Its chance depends on that pair alone.
 f, futures = Variable("f", least=0), Variable("F", least=0)
 chance, later_return = Function(r"\Pr(#3 \mid #1, #2)"), Function("U(#1, #2, #3)")
-on_policy, optimal = Function("Q^π(#1, #2)"), Function("Q^*(#1, #2)")
+on_policy = Function("Q^π(#1, #2)")
 
 # Random variables, and their values in the outcome (s′, a′, f).
 reward, now, later = Variable("r_t"), Variable("U_t"), Variable("U_{t+1}")
@@ -47,68 +47,66 @@ def _over_pairs(fact: Fact, times: Value = 1) -> Fact:
 
 
 _EXAMPLE = SMALL_MDP | {futures: 2, chance: lambda *_: HALF, s: 0, a: 1}
-_EXAMPLE |= {later_return: lambda s, a, f: a + 2 * f}
-_EXAMPLE |= dict.fromkeys((on_policy, optimal), lambda s, a: a + 1)
+_EXAMPLE |= {later_return: lambda s, a, f: a % 2 + 2 * f}
+_EXAMPLE |= {on_policy: lambda s, a: a % 2 + 1}
 _certain = suppose(
     "the chances of the futures sum to 1",
     equal(_over_futures(1), 1),
     for_all=(next_s, next_a),
     example=_EXAMPLE,
 )
-
-
-def _bellman(title: str, Q: Function) -> Derivation:
-    is_mean = suppose(
-        "an action value is the mean return", equal(Q(s, a), E(now)), example=_EXAMPLE
-    )
-    one_step_later = suppose(
-        "the same holds one step later, whatever led there",
-        equal(Q(next_s, next_a), _over_futures(_OUTCOME[later])),
-        for_all=(next_s, next_a),
-        example=_EXAMPLE,
-    )
-    tower = _over_pairs(one_step_later.at({})), _over_pairs(_certain.at({}), Q(next_s, next_a))
-    return derive(
-        title,
-        equal(Q(s, a), E(reward + gamma * Q(S, A))),
-        (E(now), "a value is a mean return", is_mean),
-        (E(reward + gamma * later), "a return is a reward and the next return"),
-        (E(reward) + gamma * E(later), "a mean is linear"),
-        (E(reward) + gamma * E(Q(S, A)), "the next return's mean is the next value", *tower),
-        (..., "one mean again"),
-        given=[is_mean, one_step_later, _certain],
-    )
+_next_value = suppose(
+    "the next pair's value is its mean return, whatever led there",
+    equal(on_policy(next_s, next_a), _over_futures(_OUTCOME[later])),
+    for_all=(next_s, next_a),
+    example=_EXAMPLE,
+)
 
 
 @theorem(
     "T4",
-    "The Bellman equations, line by line",
+    "The mean return is the mean one-step target, line by line",
     about=[tdref.sarsa_targets, tdref.q_learning_targets],
     steps=[td_target],
     ties=["test_bellman_chain"],
 )
 def bellman_chain() -> list[Part]:
-    """A mean is a sum over the next state, the next action and the future that follows them.
-    B1 builds values that are such means."""
-    for_best = _bellman("", optimal)
-    taken, greatest = policy(next_s, next_a), best(optimal, next_s)
+    """This is the step on which the usual derivation of the Bellman equation turns. A mean is a sum
+    over the next state, the next action and finitely many futures that follow them. B11 proves the
+    equation itself, for values that it builds over an endless horizon."""
+    value = on_policy(next_s, next_a)
+    tower = _over_pairs(_next_value.at({})), _over_pairs(_certain.at({}), value)
+    any_policy = derive(
+        "Any policy",
+        equal(E(now), E(reward + gamma * on_policy(S, A))),
+        (E(reward + gamma * later), "a return is a reward and the next return"),
+        (E(reward) + gamma * E(later), "a mean is linear"),
+        (
+            E(reward) + gamma * E(on_policy(S, A)),
+            "the next return's mean is the next value",
+            *tower,
+        ),
+        (..., "one mean again"),
+        given=[_next_value, _certain],
+    )
+    taken, greatest = policy(next_s, next_a), best(on_policy, next_s)
     greedy = suppose(
         "the policy takes only actions of the greatest value",
-        equal(taken * optimal(next_s, next_a), taken * greatest),
+        equal(taken * value, taken * greatest),
         for_all=(next_s, next_a),
         example=_EXAMPLE,
     )
     with_max = derive(
-        "The best policy",
-        equal(optimal(s, a), E(reward + gamma * best(optimal, S))),
-        (for_best.claim.right, "the same five lines", for_best),
+        "A greedy policy",
+        equal(E(now), E(reward + gamma * best(on_policy, S))),
+        (any_policy.claim.right, "the same four lines", any_policy),
         (
             ...,
             "the next action is one of the greatest value",
-            *(_over_pairs(_certain.at({}), value) for value in (optimal(next_s, next_a), greatest)),
+            *(_over_pairs(_certain.at({}), each) for each in (value, greatest)),
             _over_states(summed(greedy.at({}), next_a, actions)),
             _over_states(policy_sums_to_one.at({s: next_s}), greatest),
         ),
-        given=[*for_best.conditions, policy_sums_to_one, greedy],
+        given=[*any_policy.conditions, policy_sums_to_one, greedy],
     )
-    return [_bellman("Any policy", on_policy), with_max]
+    return [any_policy, with_max]

@@ -5,6 +5,7 @@ from proofs.core.rules import Fact
 from proofs.core.terms import Function, Term, Value, Variable, at_most, define, equal, previous
 from proofs.derive import Condition, Derivation, by_induction, chained, derive, lemma, suppose
 from proofs.order import in_range
+from proofs.sizes import either_way
 from proofs.theorem import Part, theorem
 from proofs.theorems.bellman import SMALL_MDP
 from proofs.theorems.notation import Q, a, gamma, n, next_s, s, states
@@ -15,7 +16,6 @@ from proofs.theorems.operators import (
     Operator,
     coincide,
     discounted,
-    either_way,
     one_way,
     shrunk,
     worth_gap,
@@ -137,11 +137,12 @@ def _iterated(T: Operator) -> Derivation:
 
 @theorem(
     "B10",
-    "Each operator has at most one fixed point, and value iteration's error falls as γⁿ",
+    "An operator has at most one fixed point; if it has one, value iteration's error falls as γⁿ",
     about=[tdref.expected_sarsa_targets, tdref.q_learning_targets],
     ties=["test_one_fixed_point", "test_value_iteration"],
 )
 def fixed_points() -> list[Part]:
-    """Value iteration applies an operator n times, to any starting table. Its largest error is then
-    at most γⁿ times that at the start."""
+    """Value iteration applies an operator n times, to any starting table. Its distance from a
+    fixed point is then at most γⁿ times that at the start. The policy's operator has one (B11).
+    That the optimality operator has one is assumed."""
     return [part for T in (BY_POLICY, BY_MAX) for part in (*_unique(T), _iterated(T))]

@@ -85,7 +85,7 @@ def _error_from(next_value: Term) -> Term:
 
 @theorem(
     "B6",
-    "Back-correction: Sarsa(λ) hands each later error back, weighed by powers of γλ",
+    "Where no pair repeats, Sarsa(λ) hands each later error back, weighed by powers of γλ",
     about=[tdref.sarsa_lambda],
     steps=[credited, accumulating_mark],
     ties=["test_back_correction", "test_two_step_error"],

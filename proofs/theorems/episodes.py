@@ -217,7 +217,7 @@ def episode_ends() -> list[Part]:
 
 @theorem(
     "A9",
-    "The λ-return is GAE plus the value",
+    "With one critic, the λ-return is GAE plus the value",
     about=[tdref.lambda_returns, tdref.gae],
     steps=[lambda_return_step, gae_step],
     ties=["test_lambda_return_is_gae_plus_value"],

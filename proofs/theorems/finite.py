@@ -6,11 +6,13 @@ import tdref
 from proofs.core.terms import Sum, Term, equal
 from proofs.derive import by_induction, derive, lemma
 from proofs.sums import summed, swapped
-from proofs.theorem import Part, theorem
+from proofs.theorem import Counterexample, Example, Part, slip, theorem
 from proofs.theorems.bellman import (
     H,
     R,
     at_horizon,
+    best,
+    ends,
     goes_to,
     going_on,
     greedy_mean,
@@ -21,6 +23,7 @@ from proofs.theorems.bellman import (
     occupancy,
     over_next_pairs,
     over_next_states,
+    p,
     policy_move,
     policy_reward,
     policy_sums_to_one,
@@ -30,7 +33,7 @@ from proofs.theorems.bellman import (
     x,
     z,
 )
-from proofs.theorems.notation import a, gamma, next_a, next_s, s, states
+from proofs.theorems.notation import HALF, a, actions, gamma, next_a, next_s, policy, s, states
 from tdref.maths.steps import td_target
 
 
@@ -97,13 +100,13 @@ def bellman_equation() -> list[Part]:
 
 @theorem(
     "B2",
-    "For a greedy policy, the Bellman equation takes the max",
+    "For a policy that is greedy for its own values, the Bellman equation takes the max",
     about=[tdref.q_learning_targets],
     ties=["test_mean_target_is_the_true_value"],
 )
 def greedy_equation() -> list[Part]:
     """Where a policy is greedy for its own values, its mean over the next action is the maximum.
-    That such a policy is the best of all is B2b."""
+    At a finite horizon such a policy need not be the best (S14). B2b is about an endless one."""
     mean = greedy_mean(at_horizon)
     result = derive(
         "Bellman, greedy",
@@ -118,3 +121,23 @@ def greedy_equation() -> list[Part]:
         given=mean.conditions,
     )
     return [lemma(mean), result]
+
+
+@slip(
+    "S14",
+    "A policy that is greedy for its values at a finite horizon is the best of all",
+    corrected_by=greedy_equation,
+)
+def greedy_is_best() -> list[Part]:
+    """In state 0, action 0 earns 1 and ends the task. Action 1 earns nothing and leads to state 1,
+    which earns 10. At γ = ½, a policy that is greedy for one reward takes action 0. It earns 1,
+    where waiting earns 5."""
+    task: dict[Any, Any] = {states: 2, actions: 2, gamma: HALF, policy: [[1, 0], [1, 0]]}
+    task |= {p: [[[0, 1], [0, 1]]] * 2, R: [[[0, 1], [0, 0]], [[0, 10], [0, 10]]]}
+    task |= {ends: [[[0, 1], [0, 0]], [[0, 1], [0, 1]]]}
+    now_is_best = equal(true_q(0, 0, H), best(at_horizon, 0))
+    return [
+        Example("Action 0 is greedy for one reward", now_is_best, task | {H: 1}),
+        Example("With both rewards, the best is 5", equal(best(at_horizon, 0), 5), task | {H: 2}),
+        Counterexample("Action 0 is the best", now_is_best, task | {H: 2}),
+    ]

@@ -97,7 +97,7 @@ class Group:
         computed = run(code.variance, self.count, residue, squares, ddof)
         same = ring(equal(computed, self.variance), self.counted.at({}))
         moves: list[Move] = [
-            (formula.at({_hole: computed}), "the residue mends the first mean", self.counted)
+            (formula.at({_hole: computed}), "the residue corrects the first mean", self.counted)
         ]
         if _hole in formula.free:
             moves += [(..., "and the first squares", inside(formula, _hole, same))]
@@ -137,11 +137,11 @@ def _grpo(title: str, group: Group) -> Derivation:
     "GRPO's advantages sum to 0 in each group, and a shift of the scores changes nothing",
     about=[tdref.grpo_advantages],
     steps=[code.centred_row, code.grpo_row, code.variance],
-    ties=["test_grpo"],
+    ties=["test_grpo", "test_groups_of_any_size"],
 )
 def grpo() -> list[Part]:
     """The code finds a rough mean first, and then the mean of what that leaves. So the first total
-    may be wrong by any amount, and the result is still the score less the true mean."""
+    may be wrong by any amount, and the result is still the score minus the true mean."""
     plain, group = Group(code.CENTRED, R(i), "centred"), Group(code.GRPO, R(i), "GRPO")
     centred, closed = plain.closed("Without scaling", R(i) - plain.mean), _grpo("GRPO", group)
     shifted = Group(code.GRPO, R(i) + shift, "shifted", r"_{\mathrm{s}}")
@@ -170,11 +170,12 @@ def grpo() -> list[Part]:
     "RLOO's baseline leaves its own sample out, and scales the centred score by n/(n − 1)",
     about=[tdref.rloo_advantages],
     steps=[code.rloo_row],
-    ties=["test_rloo"],
+    ties=["test_rloo", "test_groups_of_any_size"],
 )
 def rloo() -> list[Part]:
-    """The baseline of sample i is the mean of the other scores. It does not depend on that sample,
-    so it adds no bias (B12)."""
+    """The baseline of sample i is the mean of the other scores. It does not use that sample's
+    score. That it then adds no bias is not proved here: the baseline is random, so that needs
+    independent samples, and B12 covers only a fixed one."""
     group = Group(code.RLOO, R(i), "RLOO")
     others = nonzero("there is another member", group.count - 1, _EXAMPLE)
     scaled = group.closed("RLOO", group.count / (group.count - 1) * (R(i) - group.mean), others)
@@ -182,15 +183,15 @@ def rloo() -> list[Part]:
     rest = Sum(j, n, (1 - operation("=", j, i)) * R(j))
     left_out = derive(
         "The baseline",
-        equal(scaled.claim.left, R(i) - rest / (group.count - 1)),
-        (scaled.claim.right, "RLOO", scaled),
+        equal(R(i) - rest / (group.count - 1), scaled.claim.left),
         (
-            (group.count * R(i) - group.total(R(i))) / (group.count - 1),
-            "definition of the mean",
-            group.counted,
+            R(i) - (group.total(R(i)) - R(i)) / (group.count - 1),
+            "the others' total is the group's, minus this score",
+            picked(j, R(j), member.at({})),
         ),
-        (R(i) - (group.total(R(i)) - R(i)) / (group.count - 1), "take out one score", others),
-        (..., "only one term has j = i", picked(j, R(j), member.at({}))),
+        ((group.count * R(i) - group.total(R(i))) / (group.count - 1), "one fraction", others),
+        (scaled.claim.right, "definition of the mean", group.counted),
+        (..., "this is what the code computes", scaled),
         given=[*scaled.conditions, member],
     )
     return [scaled, left_out, _masked_rloo()]

@@ -10,6 +10,7 @@ from proofs.core.terms import Term, Value, Variable, at_most, equal, term
 from proofs.derive import Derivation, Move, by_induction, derive, lemma
 from proofs.extremes import absolute, extreme
 from proofs.order import compare, sides
+from proofs.sizes import either_way
 from proofs.theorem import Part, theorem
 from proofs.theorems.bellman import (
     H,
@@ -33,7 +34,6 @@ from proofs.theorems.operators import (
     BY_POLICY,
     Distance,
     coincide,
-    either_way,
     onward_at_most,
     policy_mean_at_most,
     shrunk,
@@ -92,7 +92,7 @@ def _spelled_out(state: Value, action: Value, horizon: Value = H) -> Term:
 
 @theorem(
     "B11",
-    "A policy's values are the limit of its finite horizons, and alone solve its Bellman equation",
+    "For γ below 1, a policy's values exist, and are the one solution of its Bellman equation",
     about=[tdref.sarsa_targets, tdref.expected_sarsa_targets],
     ties=["test_true_values"],
 )

@@ -129,7 +129,7 @@ corrected = Corrected(constant)
 
 @theorem(
     "C3",
-    "V-trace sums TD errors weighed by clipped ratios, and on-policy is the λ-return",
+    "V-trace sums TD errors weighed by clipped ratios, and unclipped on-policy is the λ-return",
     about=[tdref.vtrace],
     steps=[vtrace_row, steps.vtrace_step, steps.vtrace_advantage],
     ties=["test_estimator", "test_published_vtrace", "test_vtrace_on_policy"],

@@ -18,7 +18,7 @@ from proofs.core.terms import (
     equal,
 )
 from proofs.derive import Condition, Move, chained, suppose
-from proofs.extremes import absolute, attained, entry_of, extreme, max_at_most, maximum, of_both
+from proofs.extremes import absolute, attained, entry_of, extreme, max_at_most, maximum
 from proofs.order import (
     both_ways,
     by_cases,
@@ -30,6 +30,7 @@ from proofs.order import (
     times,
     unit_range,
 )
+from proofs.sizes import either_way
 from proofs.sums import averaged
 from proofs.theorems.bellman import (
     MDP,
@@ -164,6 +165,15 @@ class Distance:
         row = max_at_most(self._over_actions(x), some_action, lambda _: each.at({s: x, a: b}))
         return max_at_most(self._over_states, a_state.at({}), lambda _: row)
 
+    def at_most_in_range(self, each: Callable[[Fact, Fact], Fact]) -> Fact:
+        """From `each(state in range, action in range)`, which bounds the size of that entry."""
+
+        def row(state: Fact) -> Fact:
+            over_actions = self._over_actions(x)
+            return max_at_most(over_actions, an_action.at({}), lambda action: each(state, action))
+
+        return max_at_most(self._over_states, a_state.at({}), row)
+
     def is_zero(self, shrinks: Fact) -> Fact:
         """From d ≤ γd, d ≤ 0."""
         cancels, sign = reciprocal(unit_range(discount)[1])
@@ -173,7 +183,7 @@ class Distance:
 def worth_gap(
     first: Operator, second: Operator, f: Table, g: Table, each: Callable[[Fact], Fact]
 ) -> list[Move]:
-    """From the worth of s′ by f less that by g, to the bound that `each` puts on f − g there."""
+    """From the worth of s′ by f minus that by g, to the bound that `each` puts on f − g there."""
     if first.is_greedy:
         value, place = attained(best(f, next_s), an_action.at({}))
         there = next_s, index_of(place)
@@ -210,12 +220,6 @@ def one_way(
         (gamma * onward(gap), "the rewards cancel"),
         (..., "no next state differs by more, and their chances sum to at most 1", mean),
     ]
-
-
-def either_way(first: Fact, second: Fact) -> Fact:
-    """From v ≤ c, and a fact that comes to −v ≤ c: |v| ≤ c."""
-    value, _, bound = sides(first.equation)
-    return of_both(first, ring(at_most(-value, bound), second))
 
 
 def shrunk(operator: Operator, distance: Distance) -> Fact:

@@ -1,14 +1,17 @@
 """What the optimality equation has to do with being best."""
 
 import tdref
-from proofs.core.rules import ring
-from proofs.core.terms import at_most, equal
-from proofs.derive import derive, lemma
+from proofs.core.rules import Fact, ring
+from proofs.core.terms import at_most, define, equal
+from proofs.derive import Condition, derive, lemma, suppose
 from proofs.extremes import of_both
+from proofs.order import compare, in_range, index_of, reciprocal, times, unit_range
 from proofs.sums import summed
 from proofs.theorem import Counterexample, Example, Part, slip, theorem
 from proofs.theorems.bellman import (
+    SMALL_MDP,
     R,
+    discount,
     ends,
     goes_to,
     greedy_mean,
@@ -32,6 +35,7 @@ from proofs.theorems.operators import (
 )
 
 excess = Distance(r"\mathrm{excess}", true_values, Q, one_sided=True)
+AN_ENTRY = "s and a are a state and an action"
 
 
 @theorem(
@@ -84,6 +88,71 @@ def optimal_values() -> list[Part]:
         given=greedy,
     )
     return [lemma(shrinks), dominates, lemma(own), attains]
+
+
+backed_up = define("(T Q)(#1, #2)", (s, a), BY_MAX(Q))
+residual = Distance(r"\lVert T Q - Q \rVert", backed_up, Q)
+
+
+def _in_the_table() -> list[Condition]:
+    example = SMALL_MDP | {s: 1, a: 1, Q: lambda s, a: 1 - a % 2}
+    return [
+        suppose("s is a state", in_range(s, states), example=example, part_of=AN_ENTRY),
+        suppose("a is an action", in_range(a, actions), example=example, part_of=AN_ENTRY),
+    ]
+
+
+@theorem(
+    "B13",
+    "For any table Q, no policy does better than Q + ‖TQ − Q‖/(1 − γ)",
+    about=[tdref.q_learning_targets],
+    ties=["test_residual_bound"],
+)
+def residual_bound() -> list[Part]:
+    """The residual ‖TQ − Q‖ is the most by which one step of look-ahead moves an entry. It can be
+    computed, and nothing is assumed about a solution of the optimality equation."""
+    bellman, given = true_bellman_equation["Bellman, endless"].fact, BY_POLICY.conditions
+    looked_ahead, moves = one_way(BY_POLICY, BY_MAX, excess)
+    shrinks = derive(
+        "One step of look-ahead",
+        at_most(true_values(s, a) - backed_up(s, a), gamma * excess.value),
+        (looked_ahead.left.parts[0], "the Bellman equation (B11)", bellman),
+        *moves,
+        given=given,
+    )
+    limit = gamma * excess.value + residual.value
+
+    def entry(state: Fact, action: Fact) -> Fact:
+        at = {s: index_of(state), a: index_of(action)}
+        gap = (true_values(s, a) - Q(s, a)).at(at)
+        bound = compare(at_most(gap, limit), shrinks.at(at), residual.covers(state, action))
+        return of_both(
+            bound, compare(at_most(0, limit), discounted(excess.sign()), residual.sign())
+        )
+
+    everywhere = derive(
+        "The excess",
+        at_most(excess.value, limit),
+        (..., "add TQ − Q to that, in every entry", excess.at_most_in_range(entry)),
+        given=given,
+    )
+    cancels, sign = reciprocal(unit_range(discount)[1])
+    divided = compare(
+        at_most(excess.value, residual.value / (1 - gamma)), times(everywhere.fact, sign), cancels
+    )
+    is_state, is_action = _in_the_table()
+    result = derive(
+        "No policy does much better",
+        at_most(true_values(s, a), Q(s, a) + residual.value / (1 - gamma)),
+        (
+            Q(s, a) + excess.value,
+            "definition of the excess",
+            excess.covers(is_state.at({}), is_action.at({})),
+        ),
+        (..., "solve the last inequality for the excess", divided),
+        given=[*given, is_state, is_action],
+    )
+    return [lemma(shrinks), lemma(everywhere), result]
 
 
 ONE_STATE = {states: 1, actions: 2, gamma: HALF, p: [[[1], [1]]], R: [[[0], [1]]], ends: []}

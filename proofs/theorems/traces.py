@@ -85,10 +85,11 @@ def trace_contents() -> list[Part]:
     """Each step computes δ, marks the trace, updates every entry x, and decays the traces by γλ.
     An episode's end (κ = 0) wipes out every visit. With replacing traces so does a later visit to
     the entry, and with clearing traces a later visit to its state."""
+    updated_entry = define(r"Q^{\mathrm{new}}(#1)", (x,), _step_with(any_trace))
     return [
         derive(
             "The update",
-            equal(_step_with(any_trace), table(x) + alpha * any_error * any_trace),
+            equal(updated_entry(x), table(x) + alpha * any_error * any_trace),
             (..., "each entry takes its share of δ"),
         ),
         closed_trace("Accumulating traces in one episode", one_episode),
@@ -110,7 +111,7 @@ def trace_contents() -> list[Part]:
 
 @theorem(
     "B7",
-    "With the table held fixed, traces add up to the λ-return updates",
+    "With the table held fixed, accumulating traces add up to the λ-return updates",
     about=[tdref.sarsa_lambda, tdref.lambda_returns],
     steps=[accumulating_mark, credited],
     ties=["test_traces_match_lambda_returns_to_first_order"],
@@ -167,9 +168,10 @@ def forward_and_backward() -> list[Part]:
     corrected_by=trace_contents,
 )
 def update_after_decay() -> list[Part]:
-    """The right order is: mark the visit, update the table, fade the traces. An update that comes
-    late, after the fading, is scaled by γλ, so λ = 0 learns nothing. Nor does a loop with no
-    update."""
+    """Each step marks the visit, updates the table, and fades the traces. A loop may as well fade
+    first, at the start of the next step: the operations are the same, in the same order. But an
+    update that comes after its own mark has faded is scaled by γλ, so λ = 0 learns nothing. Nor
+    does a loop with no update."""
     trace = one_episode.trace(x, t)
     faded = run(decayed, trace, gamma, lam, False, False)
     late = define(r"Q^{\mathrm{late}}_#2(#1)", (x, t), _step_with(faded))(x, t)

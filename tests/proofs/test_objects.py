@@ -132,6 +132,8 @@ def test_the_command_prints_json_alone():
     report = json.loads(subprocess.run(arguments, cwd=ROOT, capture_output=True, check=True).stdout)
     proved, refuted = report["theorems"]
     assert report["passed"] and len(proved["conditions"]) == 3
+    assert len(proved["condition_formulas"]) == 3
+    assert r"\delta_{t} = r_{t} + \gamma V_{t+1} - V_{t}" in proved["definitions"]
     assert (refuted["verdict"], refuted["corrected_by"]) == ("refuted", "A4")
 
 

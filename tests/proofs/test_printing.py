@@ -100,6 +100,12 @@ def test_all_of_a_theorem_reads_back(shown):
             assert all(text.isascii() and "#" not in text for text in given_latex(part.given))
 
 
+@pytest.mark.parametrize("shown", THEOREMS, ids=lambda shown: shown.id)
+def test_no_claim_prints_as_x_equals_x(shown):
+    for claim in shown.statement:
+        assert latex(claim.left) != latex(claim.right)
+
+
 def test_random_terms_read_back():
     compared = 0
     for seed in range(600):
@@ -122,6 +128,8 @@ def test_random_terms_read_back():
         (advantages.looped(t, N + 1), r"\hat A_{t:t+N+1}"),
         (y - (x - 1), "y - (x - 1)"),
         (1 * x**1 + 0, "x"),
+        (Sum(j, n, f(j)) - f(i), r"\left(\sum_{j=0}^{n-1} f(j)\right) - f(i)"),
+        (x + Sum(j, n, f(j)) + y, r"x + \left(\sum_{j=0}^{n-1} f(j)\right) + y"),
         (x * -y, "x (-y)"),
         ((x * y) ** (n + 1 - 1), "(x y)^{n}"),
         (f(100 - i), "f(100-i)"),

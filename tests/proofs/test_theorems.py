@@ -15,7 +15,7 @@ from proofs.evaluate import SERIES_HEAD
 from proofs.order import below, in_range, related
 from proofs.theorem import ROOT
 from proofs.theorems import policies
-from proofs.theorems.notation import actions
+from proofs.theorems.notation import actions, gamma, lam
 
 
 def expected_verdict(theorem):
@@ -160,11 +160,12 @@ def test_a_slip_is_false_and_rejected(theorem):
 def cancels(divisor, assumption):
     """A condition says that it is not 0, or that it is positive, or that what it counts exists."""
     if isinstance(assumption, InUnitInterval):
-        return assumption.strict and divisor == 1 - assumption.variable
+        # A14 shows that γλ is below 1 if either factor is.
+        is_decay = divisor == 1 - gamma * lam and assumption.variable in (gamma, lam)
+        return assumption.strict and (is_decay or divisor == 1 - assumption.variable)
     grounds = [equal(divisor * (1 / divisor), 1), below(0, divisor), in_range(0, divisor)]
-    grounds += [in_range(0, actions)] * (
-        divisor == policies.ties()
-    )  # C6 shows that it is 1 or more.
+    if divisor == policies.ties():  # C6 shows that it is 1 or more.
+        grounds.append(in_range(0, actions))
     return getattr(assumption, "equation", None) in grounds
 
 

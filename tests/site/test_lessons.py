@@ -78,3 +78,35 @@ def test_dots_stand_for_the_rest_of_a_series(title):
     for term in terms:
         assert model(written_out(term, rest=lambda tail: tail)) == model(term)
     assert any(r"\cdots" in latex(written_out(term)) for term in terms)
+
+
+@pytest.mark.parametrize("name", LESSONS)
+def test_a_page_lists_each_of_its_theorems_as_proved_and_says_what_it_assumes(name):
+    section = SOURCES[name].partition("\n## What is proved, and what is assumed\n")[2]
+    proved, _, assumed = section.partition("\n## ")[0].partition("**Assumed**")
+    on_the_page = set(re.findall(r"^::: theorem ([^SL]\w+)", SOURCES[name], re.M))
+    assert set(re.findall(r"\b[A-Z]\d+b?\b", proved)) == on_the_page
+    assert "\n- " in assumed
+
+
+@pytest.mark.site
+def test_a_mark_and_its_line_of_code_link_to_each_other_and_keep_their_number(page):
+    page.goto("/derivations/gae/")
+    colours = "mark => [getComputedStyle(mark).color, getComputedStyle(mark).backgroundColor]"
+    page.add_style_tag(content="* { transition: none !important }")
+    for here, there in [("#mark-2", "#code-2"), ("#code-2 .mark", "#mark-2")]:
+        mark = page.locator(here)
+        text_at_rest, _ = mark.evaluate(colours)
+        mark.hover()
+        text, background = mark.evaluate(colours)
+        assert text == text_at_rest != background
+        mark.click()
+        assert page.url.endswith(there)
+
+
+@pytest.mark.site
+def test_the_figure_of_bias_draws_the_proved_bound():
+    from docs.extension.pictures import bias_bound
+
+    assert bias_bound(0.5, 0, largest_error=8, steps=3) == 4
+    assert bias_bound(0.5, 1, largest_error=8, steps=3) == 1

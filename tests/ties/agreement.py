@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from proofs import THEOREMS, sides
+from proofs.predictions import Given
 from tdref.strategies import exact
 
 THEOREM = {theorem.id: theorem for theorem in THEOREMS}
@@ -33,6 +34,11 @@ def as_tensor(array):
 
 def converted(case, convert):
     return {name: convert(v) if isinstance(v, np.ndarray) else v for name, v in case.items()}
+
+
+def given_lists(case):
+    """One rollout, as values of the theorems' symbols."""
+    return Given(**converted(exact(case), np.ndarray.tolist))
 
 
 def assert_all_paths_give(expected, function, case):

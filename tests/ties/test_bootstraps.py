@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import tdref
 from proofs.evaluate import Valuation
 from proofs.predictions import Given, predict
-from proofs.theorems import bootstraps, distributions
+from proofs.theorems import bootstraps, distributions, entropy
 from proofs.theorems.notation import actions, gamma, i, j, n, r, t, terminated
 from tdref.strategies import arguments_for, exact, rates, tables
 from tests.ties import next_values
@@ -60,6 +60,35 @@ def test_a_window_of_soft_values(case):
         return predict(tdref.n_step_returns, next_values=values, **lists)
 
     assert_all_paths_give(by_sequence(targets, case), tdref.sac_targets, case)
+
+
+@few
+@given(tables((2, 4)), rates(), rates())
+def test_soft_return(numbers, discount, heat):
+    """A critic that holds the next step's soft return makes SAC's target this step's."""
+    (rewards, log_probs), options = exact(numbers), exact({"gamma": discount, "temperature": heat})
+    given = {r: rewards.tolist(), bootstraps.log_prob: log_probs.tolist()}
+    model = Valuation(given | exact({gamma: discount, bootstraps.temperature: heat}))
+    later = 0
+    for steps, step in enumerate(reversed(range(4))):
+        (later,) = tdref.sac_targets(
+            rewards[[step]], next_critics=[[later]], next_log_probs=log_probs[[step]], **options
+        )
+        assert later == model(claim("B15", "The soft return"), {t: step, n: steps})
+
+
+@few
+@given(tables((2, 3)), rates(), rates())
+def test_mean_bonus(numbers, discount, heat):
+    (worths, logits), reward = numbers, 1.5
+    log_chances = logits / 8 - np.log(np.exp(logits / 8).sum())
+    chances = exact(np.exp(log_chances)) / exact(np.exp(log_chances)).sum()
+    case = {"next_critics": worths[:, None], "next_log_probs": log_chances, "temperature": heat}
+    targets = tdref.sac_targets(**exact(case | {"rewards": np.full(3, reward), "gamma": discount}))
+    given = {entropy.worth: worths.tolist(), entropy.log_chance: log_chances.tolist(), r: [reward]}
+    given |= {gamma: discount, bootstraps.temperature: heat, actions: 3, t: 0}
+    model = Valuation(exact(given) | {entropy.chance: chances.tolist()})
+    assert chances @ targets == model(claim("B15", "The mean target"))
 
 
 @few

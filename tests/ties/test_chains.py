@@ -71,14 +71,14 @@ def test_bellman_chain(rewards, values, discount, chance):
     world |= {bellman.p: [[[0, *chances]]], bellman.R: [[[0, *rewards]]]}
     world |= {policy: lambda state, action: int(action == greedy[state - 1])}
     world |= {chains_bellman.futures: 2, chains_bellman.chance: lambda *_: Fraction(1, 2)}
+    world |= {chains_bellman.on_policy: [[], *next_q.tolist()]}
+    # Each next pair has two futures, which earn 1 less and 1 more than its value.
+    futures = np.stack([next_q - 1, next_q + 1], axis=-1)
+    model = Valuation(world | {chains_bellman.later_return: [[], *futures.tolist()]})
     by_sarsa = tdref.sarsa_targets(rewards, next_q=next_q, next_actions=greedy, gamma=discount)
     by_max = tdref.q_learning_targets(rewards, next_q=next_q, gamma=discount)
-    for title, table, targets in [
-        ("Any policy", chains_bellman.on_policy, by_sarsa),
-        ("The best policy", chains_bellman.optimal, by_max),
-    ]:
-        mean = chances @ targets
-        assert_ends_are(mean, Valuation(world | {table: [[mean], *next_q.tolist()]}), "T4", title)
+    assert_ends_are(chances @ by_sarsa, model, "T4", "Any policy")
+    assert_ends_are(chances @ by_max, model, "T4", "A greedy policy")
 
 
 @few

@@ -9,17 +9,12 @@ from hypothesis import strategies as st
 
 import tdref
 from proofs.evaluate import Valuation
-from proofs.predictions import Given
 from proofs.theorems import baselines
 from proofs.theorems.notation import N, Q, actions, b, k, m, n, policy, s, t
 from tdref.strategies import arguments_for, exact, rollouts, tables
-from tests.ties.agreement import assert_all_paths_give, claim, converted
+from tests.ties.agreement import assert_all_paths_give, claim, converted, given_lists
 
 few = settings(max_examples=12)
-
-
-def given_lists(case):
-    return Given(**converted(exact(case), np.ndarray.tolist))
 
 
 @few

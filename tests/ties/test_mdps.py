@@ -129,6 +129,19 @@ def test_optimal_values(seed):
 
 @few
 @given(seeds)
+def test_residual_bound(seed):
+    mdp = random_mdp(seed, layered=True)
+    table = random_table(mdp, seed)
+    ceiling = table + abs(swept(mdp, table, greedy=True) - table).max() / (1 - mdp[gamma])
+    model = Valuation(mdp | {Q: table.tolist()})
+    lower, _, upper = sides(claim("B13", "No policy does much better"))
+    assert_close(tabled(model, lower), solved(mdp, greedy=False))
+    assert (tabled(model, upper) == ceiling).all()
+    assert (solved(mdp, greedy=True) <= ceiling.astype(float) + 1e-11).all()
+
+
+@few
+@given(seeds)
 def test_mean_update_at_the_true_values(seed):
     """Each transition is replayed from the solver's table, and the results are averaged."""
     mdp = under_best_policy(random_mdp(seed, layered=True)) | {alpha: HALF}

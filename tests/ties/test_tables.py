@@ -30,7 +30,7 @@ from proofs.theorems.notation import (
 from tdref import Transition
 from tdref.strategies import arguments_for, exact, rates, tables
 from tests.ties import next_values
-from tests.ties.agreement import assert_all_paths_give, claim
+from tests.ties.agreement import assert_all_paths_give, bounds, claim
 
 few = settings(max_examples=12)
 
@@ -183,6 +183,28 @@ def test_greedy_watkins_is_sarsa_lambda(case):
     same = claim("C8", "The same tables" + f", {mark}" * (mark != "accumulating"))
     expected = [model(same, {x: entry}) for entry in range(6)]
     assert_all_paths_give(np.reshape(expected, (3, 2)), tdref.watkins_q_lambda, case)
+
+
+@few
+@given(st.integers(1, 5), rates(), rates())
+def test_going_in_circles(laps, discount, decay):
+    """From a table of 0 with α = 1, a last reward of 1 leaves each entry's trace in the table."""
+    stay, leave = Transition(0, 0, 0, 0, 0), Transition(0, 1, 1, 0, 0, terminated=True)
+    circling = [stay] * laps + [stay._replace(reward=1)]
+    leaving = [*[stay] * (laps - 1), stay._replace(next_action=1), leave]
+
+    def stay_after(path, trace):
+        case = {"q": np.zeros((1, 2)), "transitions": path, "alpha": 1, "trace": trace}
+        case = exact(case | {"gamma": discount, "lam": decay})
+        return tdref.sarsa_lambda(**case)[0, 0], Valuation(path_values(case, 2) | {x: 0, t: laps})
+
+    credit, model = stay_after(circling, "accumulating")
+    assert credit == model(claim("B14", "Accumulating traces count every lap"))
+    for path in (circling, leaving):
+        credit, model = stay_after(path, "replacing")
+        assert (credit, 1) == bounds(claim("B14", "No replacing trace exceeds 1"), model)
+    credit, model = stay_after(leaving, "clearing")
+    assert credit == model(claim("B14", "Clearing drops the action that led back"), {t: laps - 1})
 
 
 def by_online_lambda_return(case):
