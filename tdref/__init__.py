@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         semi_gradient_step,
     )
     from tdref.maths.off_policy import retrace, vtrace
+    from tdref.maths.ppo import ppo_loss
     from tdref.maths.returns import (
         discounted_returns,
         lambda_returns,
@@ -66,6 +67,7 @@ _MODULES = {
         "semi_gradient_step",
     ),
     "maths.off_policy": ("retrace", "vtrace"),
+    "maths.ppo": ("ppo_loss",),
     "maths.advantages": ("gae", "gae_from_td_errors"),
     "maths.averages": ("ewma",),
     "maths.tokens": ("token_gae", "token_returns", "token_rewards"),
@@ -138,6 +140,7 @@ __all__ = [
     "n_step_advantages",
     "n_step_returns",
     "one_hot_network",
+    "ppo_loss",
     "q_lambda_returns",
     "q_learning",
     "q_learning_targets",

@@ -99,6 +99,12 @@ ARGUMENTS: dict[str, Argument] = {
     "kl_coef": Argument(SIZE, symbol="β",
         samples=(0.5, 0.1, 0.001, 0.0, 1.0, 2.0), simplest=(0.5, 1.0),
         synonyms="beta kl_ctl kl_ratio kl_coeff kl_beta"),
+    "clip": Argument(SIZE, symbol="ε", samples=(0.2, 0.25, 0.1, 0.5, 0.02), simplest=(0.25, 0.5),
+        synonyms="clip_coef clip_range cliprange clip_ratio clip_eps clip_epsilon clip_param "
+        "eps_clip epsilon eps"),
+    "clip_high": Argument(SIZE, symbol="εʰ", samples=(0.28, 0.5, 0.125, 1.0, 0.2), simplest=(0.5,),
+        synonyms="cliprange_high clip_ratio_high clip_eps_high eps_clip_high epsilon_high"),
+    "average": Argument(CHOICE, samples=("tokens", "sequences"), simplest=()),
     "eps": Argument(SIZE, symbol="ε", samples=(1e-6, 1e-4, 1e-5), simplest=(), synonyms="epsilon"),
     "ddof": Argument(BIT, symbol="d", samples=(1, 0), simplest=(1,), synonyms="correction"),
     "scale": Argument(CHOICE, samples=(True, False), simplest=(),
@@ -123,6 +129,7 @@ ARGUMENTS: dict[str, Argument] = {
     "scores": Argument(TERM, ROWS, "R", per_sequence=True, synonyms="score rewards reward r"),
     "groups": Argument(INDEX, ROWS, "g", synonyms="index group_ids uid uids prompt_ids"),
     "kl": Argument(TERM, ROWS, "KL", synonyms="kls kld approx_kl log_ratio"),
+    "old_log_probs": Argument(TERM, ROWS, "logπ°"),
     "terminated": Argument(FLAG, ROWS, "term",
         synonyms="terminal terminals termination terminations term terms absorbing "
         "terminateds dw is_terminal is_terminals"),

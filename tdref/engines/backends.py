@@ -72,6 +72,16 @@ def backend_for(arguments: dict[str, Any], differentiable: bool) -> "Backend | N
     return _jax_backend(sys.modules["jax"].config.jax_enable_x64)
 
 
+def backend_of(first: Array, *others: Array) -> "Backend":
+    """For a loss: the library of `first`, or else of the first other tensor or JAX array."""
+    for value in (first, *others):
+        if arrays.is_tensor(value):
+            return TorchBackend(value.device)
+        if arrays.is_jax(value):
+            return _jax_backend(sys.modules["jax"].config.jax_enable_x64)
+    return NumpyBackend()
+
+
 def _is_on_one_cpu(array: Array) -> bool:
     return [device.platform for device in array.devices()] == ["cpu"]
 
@@ -156,6 +166,28 @@ class Backend:
     ) -> Any:
         """`function(*constants, inputs)`, which returns a list of results and an array of flags."""
         return function(*constants, inputs)
+
+
+class NumpyBackend(Backend):
+    """Only what a loss needs. An estimator runs NumPy arrays in compiled loops instead."""
+
+    xp = np
+    widest_float = "float64"
+
+    def owns(self, value: object) -> bool:
+        return False  # So every argument goes through the checks of `arrays.to_numpy`.
+
+    def asarray(self, value: Array) -> Array:
+        return np.asarray(value)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.astype(dtype, copy=False)
+
+    def scalar(self, number: float, dtype: str) -> Array:
+        return np.array(number, dtype)
+
+    def detach(self, array: Array) -> Array:
+        return array
 
 
 class TorchBackend(Backend):

@@ -10,6 +10,8 @@ import sys
 from types import ModuleType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tdref.arrays import is_jax, is_symbolic, is_tensor
 from tdref.engines.jit import compiled_as
 
@@ -34,6 +36,8 @@ def clip(number: Number, limit: Number) -> Number:
         return limit.as_limit_of(number)
     if xp := _array_module(number) or _array_module(limit):
         return xp.where(number > limit, limit, number)
+    if isinstance(number, np.ndarray) or isinstance(limit, np.ndarray):
+        return np.where(number > limit, limit, number)
     if is_symbolic(number) or is_symbolic(limit):
         return sys.modules["sympy"].Min(number, limit)
     return limit if number > limit else number
