@@ -12,6 +12,7 @@ import tdref
 from tdref.oracle.references import describe
 from tests.acceptance import estimators, language, learners, modern
 
+SLOW, SWEEP = pytest.mark.slow, pytest.mark.sweep
 _LEAKS = ("episode-boundary-leak", "n-step-crosses-episode", "trace-not-reset")
 # The other ways in which a fault is written here.
 FORMS = dict.fromkeys(_LEAKS, ("terminated", "truncated")) | {
@@ -41,7 +42,7 @@ def name_of(fault):
     return fault.partition(":")[0]
 
 
-def quick_if(quick, *values, otherwise=pytest.mark.slow):
+def quick_if(quick, *values, otherwise=SLOW):
     """Test parameters that the default run leaves out, unless `quick`."""
     return pytest.param(*values, marks=() if quick else otherwise)
 
