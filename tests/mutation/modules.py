@@ -26,7 +26,8 @@ CORE = _modules_in("proofs/core")
 # The proofs judge the mutants of the steps, in tests/proofs/test_steps.py.
 MATHS = _modules_in("tdref/maths", "steps", "control_steps")
 VALIDATION = {"arrays": Path("tdref/arrays.py")} | {
-    name: Path(f"tdref/engines/{name}.py") for name in ("batch", "call", "group_ids", "plain", "plans", "validation")
+    name: Path(f"tdref/engines/{name}.py")
+    for name in ("batch", "call", "group_ids", "plain", "plans", "validation")
 }
 MODULES = dict(**MATHS, **VALIDATION, **CORE)  # Unlike `|`, this refuses a name that is in both.
 

@@ -221,7 +221,7 @@ class Blends(Reference):
     def evaluate(self, plan):
         return self.expected(plan.case)
 
-    def error_growth(self, case, varied):
+    def error_growth(self, case, has_fault):
         return 8
 
 

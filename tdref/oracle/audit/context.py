@@ -160,7 +160,7 @@ class AuditContext:
             for form in rarer
             if (np.abs(self.errors(probe._replace(changes=(form,))) - base) > noise).any()
         ]
-        return fault.written([usual, *visible])
+        return fault.with_forms([usual, *visible])
 
 
 def _worst_output(found: Residuals) -> np.ndarray:

@@ -29,8 +29,8 @@ def _penalize_masked_tokens(plan: Plan, also_padding: bool) -> Plan:
 
 
 KL_FAULTS = by_name(
-    FAULTS["kl-on-masked-tokens"].written(
+    FAULTS["kl-on-masked-tokens"].with_forms(
         forms(_penalize_masked_tokens, also_padding=(True, False))
     ),
-    FAULTS["kl-wrong-sign"].written([_add_penalty_instead]),
+    FAULTS["kl-wrong-sign"].with_forms([_add_penalty_instead]),
 )

@@ -10,6 +10,7 @@ final bootstrap was not saved.
 import numpy as np
 
 import tdref
+from tdref.horizon import effective_horizon
 from tdref.oracle.audit.conversion import FLOAT32_EPSILON
 from tdref.oracle.audit.excerpts import Excerpt
 from tdref.oracle.audit.rollout import ParsedRollout
@@ -17,7 +18,6 @@ from tdref.oracle.case import Case
 from tdref.oracle.diagnose.fit import Residuals
 from tdref.oracle.diagnose.hypotheses import Hypothesis, Parameters
 from tdref.oracle.diagnose.tolerance import EPSILONS_PER_STEP
-from tdref.oracle.families.base import horizon
 from tdref.oracle.families.sums import carry
 from tdref.oracle.plan import Plan, next_rows
 
@@ -54,7 +54,8 @@ def rounding_growth(rollout: ParsedRollout, parameters: Parameters) -> float:
     A backward loop rounds each row once. A matrix product or a convolution rounds each row's
     whole sum separately, and those errors grow as the square root of the number of terms.
     """
-    return horizon(parameters.gamma * parameters.lam, rollout.longest_episode) ** 0.5
+    decay = min(parameters.gamma * parameters.lam, 1)  # A fitted rate can exceed 1.
+    return effective_horizon(decay, rollout.longest_episode) ** 0.5
 
 
 def estimate_noise_floor(excerpt: Excerpt, hypothesis: Hypothesis) -> float:

@@ -123,8 +123,8 @@ def _reference_from(standard: CheckContext) -> Reference:
         def evaluate(self, plan: Plan) -> Outputs:
             return self.expected(plan.case)
 
-        def error_growth(self, case: Case, varied: bool) -> float:
-            return host.error_growth(case, varied) / _normalizing_divisor(standard, case)
+        def error_growth(self, case: Case, has_fault: bool) -> float:
+            return host.error_growth(case, has_fault) / _normalizing_divisor(standard, case)
 
     settings = {field.name: getattr(host, field.name) for field in fields(host)}
     return UserReference(**settings | {"outputs": outputs, "faults": {}})

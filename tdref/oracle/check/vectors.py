@@ -42,7 +42,7 @@ def vectors(
 def _vector(reference: Reference, case: Case) -> dict[str, Any]:
     exact = reference.exact(_in_fractions(case))
     expected = {name: np.asarray(output, float) for name, output in exact.items()}
-    growth = max(1, reference.error_growth(case, varied=False))
+    growth = max(1, reference.error_growth(case, has_fault=False))
     size = reference.rounded_size(case, tolerance.magnitude(case))
     return {
         "inputs": {name: _as_json(value) for name, value in reference.inputs(case).items()},

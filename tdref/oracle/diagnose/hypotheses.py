@@ -44,7 +44,7 @@ class Fault(NamedTuple):
     yields_to: str = ""
     early: bool = False
 
-    def written(self, forms: Iterable[Change]) -> "Fault":
+    def with_forms(self, forms: Iterable[Change]) -> "Fault":
         """The same fault, written in these other forms, as another reference needs it."""
         return self._replace(forms=tuple(forms))
 

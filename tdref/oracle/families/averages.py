@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tdref
+from tdref.horizon import effective_horizon
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
-from tdref.oracle.families.base import Outputs, Reference, horizon
+from tdref.oracle.families.base import Outputs, Reference
 from tdref.oracle.families.drawing.generator import CaseGenerator
 from tdref.oracle.plan import Plan
 
@@ -36,11 +37,11 @@ class Averages(Reference):
     def evaluate(self, plan: Plan) -> Outputs:
         return {"averages": plan.run(_averages)}
 
-    def error_growth(self, case: Case, varied: bool) -> float:
+    def error_growth(self, case: Case, has_fault: bool) -> float:
         lam = np.max(case.raw("lam"))
         if case.scalars["debias"] and lam < 1:
             return 1 / (1 - lam)  # The first average is divided by 1 − λ.
-        return horizon(lam, case.shape[0])
+        return effective_horizon(lam, case.shape[0])
 
 
 def _miscount(plan: Plan, first_count: int) -> Plan:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 import tdref
 from tdref.arguments import ARGUMENTS, OBJECT, OPTIONS
 from tdref.arrays import Array
+from tdref.horizon import effective_horizon
 from tdref.oracle.case import SUCCESSORS, Case
 from tdref.oracle.diagnose.hypotheses import UNSCALED, Fault, Hypothesis, Scale
 from tdref.oracle.families.drawing.generator import CaseGenerator
@@ -62,6 +63,8 @@ class Reference:
     trained: ClassVar[tuple[str, ...]] = ()
     # Whether it learns a table from a list of transitions.
     is_tabular: ClassVar[bool] = False
+    # Whether it is GAE. The returns that user code gives beside the advantages may use another λ.
+    is_gae: ClassVar[bool] = False
 
     # The function and its parameters.
 
@@ -105,11 +108,6 @@ class Reference:
     @property
     def is_loss(self) -> bool:
         return bool(self.trained)
-
-    @property
-    def is_gae(self) -> bool:
-        """If so, the returns that user code gives beside the advantages may use another λ."""
-        return False
 
     @property
     def has_output_per_step(self) -> bool:
@@ -180,15 +178,16 @@ class Reference:
 
     # Which results count as equal.
 
-    def error_growth(self, case: Case, varied: bool) -> float:
+    def error_growth(self, case: Case, has_fault: bool) -> float:
         """How many steps' rounding errors can add up in one result.
 
-        `varied` says that the code has a fault, which may make its sums longer.
+        The default is the bound that theorems A16 and A17 prove for GAE. `has_fault` says that the
+        code has a fault, which may make its sums decay more slowly.
         """
         rates = case.scalars | case.rows
-        may_omit_gamma = varied and "lam" in rates
+        may_omit_gamma = has_fault and "lam" in rates
         decay = rates["lam"] if may_omit_gamma else rates.get("lam", 1) * rates["gamma"]
-        return horizon(np.max(decay), case.shape[0])
+        return effective_horizon(np.max(decay), case.shape[0])
 
     def rounded_size(self, case: Case, magnitude: float) -> float:
         """What one step's rounding error is proportional to, if the inputs have this magnitude."""
@@ -261,11 +260,6 @@ class Reference:
             hidden |= {own for own, successor in SUCCESSORS.items() if successor in case.rows}
             hidden.add("actions")
         return hidden.difference(asked)
-
-
-def horizon(decay: float, steps: int) -> float:
-    """A bound on 1 + decay + decay² + ..., with `steps` terms."""
-    return steps if decay >= 1 else min(steps, 1 / (1 - decay))
 
 
 def with_shape(output: NDArray, shape: tuple[int, ...]) -> NDArray:

@@ -42,8 +42,8 @@ class CriticCases(EpisodeCases):
 class Critics(Targets):
     generator_class = CriticCases
 
-    def error_growth(self, case: Case, varied: bool) -> float:
-        return super().error_growth(case, varied) * max(1, case.scalars.get("temperature", 0))
+    def error_growth(self, case: Case, has_fault: bool) -> float:
+        return super().error_growth(case, has_fault) * max(1, case.scalars.get("temperature", 0))
 
 
 _OF_CRITICS = (

@@ -128,7 +128,7 @@ class Categorical(Distributions):
         is_near_an_atom = (distance > 0) & (distance < _NEAR_TIE * np.ptp(atoms))
         return {"returns": projected, "sure": ~is_near_an_atom.any(-1, keepdims=True)}
 
-    def error_growth(self, case: Case, varied: bool) -> float:
+    def error_growth(self, case: Case, has_fault: bool) -> float:
         return min(np.max(case.raw("n")), case.shape[0])
 
     def rounded_size(self, case: Case, magnitude: float) -> float:
@@ -189,7 +189,7 @@ _MAX_PER_QUANTILE = Fault(
     ),
     early=True,
 )
-_DOUBLE_AS_PLAIN = targets.DOUBLE_AS_PLAIN.written(
+_DOUBLE_AS_PLAIN = targets.DOUBLE_AS_PLAIN.with_forms(
     forms(targets.use_one_estimate, used=["probs"], unused=["online_probs"])
     + forms(targets.use_one_estimate, used=["online_probs"], unused=["probs"])
 )
@@ -200,7 +200,7 @@ _AT_ENDS = (
     ends.OWN_VALUE,
     ends.RESET_VALUE,
     *windows.OF_WINDOWS,
-    windows.CROSSES_EPISODE.written(forms(ends.leak, kind=ends.ENDS)),  # Replaces the one above.
+    windows.CROSSES_EPISODE.with_forms(forms(ends.leak, kind=ends.ENDS)),  # Replaces the one above.
 )
 
 REFERENCES = (

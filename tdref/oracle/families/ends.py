@@ -168,7 +168,7 @@ TERMINAL_BOOTSTRAP = Fault(
     forms(bootstrap, kind=_TERMINALS),
 )
 # Code that reads `values[t + 1]` finds the next episode's first value there.
-TERMINAL_BOOTSTRAP_IN_ROLLOUTS = TERMINAL_BOOTSTRAP.written(
+TERMINAL_BOOTSTRAP_IN_ROLLOUTS = TERMINAL_BOOTSTRAP.with_forms(
     forms(bootstrap, source=("next_values", "following_values"), kind=_TERMINALS)
 )
 

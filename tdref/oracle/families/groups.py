@@ -106,7 +106,7 @@ _BATCH_STATISTICS = Fault(
     replacing(members, whole_batch)
     + replacing(ignores_groups, _groups_are_uneven, _cannot_be_reshaped, _is_not_full),
 )
-_BATCH_STATISTICS_IN_GRPO = _BATCH_STATISTICS.written(
+_BATCH_STATISTICS_IN_GRPO = _BATCH_STATISTICS.with_forms(
     _BATCH_STATISTICS.forms + forms(_only_for_the_mean, wrong_ids=[whole_batch])
 )
 

@@ -128,9 +128,9 @@ class NetworkLoss(Loss):
         ]
         return [UNSCALED, *usual, *others]
 
-    def error_growth(self, case: Case, varied: bool) -> float:
+    def error_growth(self, case: Case, has_fault: bool) -> float:
         """The mean divides each error by the batch size, unless a broadcast sums over it again."""
-        return 2 if varied else 2 / case.shape[0]
+        return 2 if has_fault else 2 / case.shape[0]
 
     def inputs(self, case: Case) -> dict[str, Any]:
         """Test vectors hold action values in place of the states and the networks."""
@@ -203,7 +203,7 @@ def _clip_errors(plan: Plan, limit: float) -> Plan:
 _OF_LOSSES = (
     ends.AS_TERMINATION,
     ends.TERMINAL_BOOTSTRAP,
-    windows.NOT_POWERED.written([_discount_once]),
+    windows.NOT_POWERED.with_forms([_discount_once]),
     Fault(
         "target-not-detached",
         "the gradient also flows through the target, into the network that is being trained",
@@ -228,8 +228,8 @@ _OF_LOSSES = (
         forms(_clip_errors, limit=(1, 0.5, 2, 5, 10)),
     ),
 )
-_USES_MAX = targets.USES_MAX.written(forms(_use_one_estimate, name=["next_q"]))
-_DOUBLE_AS_PLAIN = targets.DOUBLE_AS_PLAIN.written(
+_USES_MAX = targets.USES_MAX.with_forms(forms(_use_one_estimate, name=["next_q"]))
+_DOUBLE_AS_PLAIN = targets.DOUBLE_AS_PLAIN.with_forms(
     forms(_use_one_estimate, name=("next_target_q", "next_q"))
 )
 

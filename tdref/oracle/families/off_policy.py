@@ -23,7 +23,7 @@ _MOST_ERROR_GROWTH = 1e5
 
 class VTraceCases(EpisodeCases):
     def is_stable(self, case: Case, outline: Outline) -> bool:
-        return self.reference.error_growth(case, varied=True) < _MOST_ERROR_GROWTH
+        return self.reference.error_growth(case, has_fault=True) < _MOST_ERROR_GROWTH
 
 
 class RetraceCases(VTraceCases):
@@ -63,14 +63,14 @@ class VTrace(sums.Returns):
         advantages = rho * (plan.run(sums.one_step_backup, returns) - plan.values)
         return {"returns": returns, "advantages": advantages}
 
-    def error_growth(self, case: Case, varied: bool) -> float:
+    def error_growth(self, case: Case, has_fault: bool) -> float:
         """An error is multiplied once by each ρ, and by c at every step."""
         largest_ratio = case.rows["ratios"].max()
         clips = case.scalars["rho_max"], case.scalars["c_max"], _advantage_clip(case)
         rho, c, pg_rho = (max(1, min(largest_ratio, clip)) for clip in clips)
         with np.errstate(over="ignore"):
             gain = rho * pg_rho * np.float64(c) ** case.shape[0]
-            return gain * super().error_growth(case, varied)
+            return gain * super().error_growth(case, has_fault)
 
 
 class Retrace(Reference):
@@ -106,7 +106,7 @@ def _mix_lambda_into_advantages(plan: Plan) -> Plan:
     return plan.with_stage(sums.one_step_backup, backup)
 
 
-_LEAK = sums.LEAK.written(
+_LEAK = sums.LEAK.with_forms(
     forms(_leak_into_one_output, leak=sums.LEAK.forms, into_advantages=[False])
     + sums.LEAK.forms
     + forms(_leak_into_one_output, leak=sums.LEAK.forms[:1], into_advantages=[True])

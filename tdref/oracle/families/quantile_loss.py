@@ -100,7 +100,7 @@ class QuantileLoss(Loss):
         sample, _, quantile = index
         return f"∂loss/∂quantiles[{sample}, {quantile}]"
 
-    def error_growth(self, case: Case, varied: bool) -> float:
+    def error_growth(self, case: Case, has_fault: bool) -> float:
         return 2
 
     def rounded_size(self, case: Case, magnitude: float) -> float:

@@ -205,7 +205,7 @@ class Standardizing(Reference):
         if "ddof" not in stated and not self._only_compared(accepted, case).all():
             yield "Its deviation divides by n, not n − 1: it matches with ddof=0."
 
-    def error_growth(self, case: Case, varied: bool) -> float:
+    def error_growth(self, case: Case, has_fault: bool) -> float:
         if self.leaves_one_out:
             return 2.0
         plan = self.plan(case)

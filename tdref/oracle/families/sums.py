@@ -86,10 +86,6 @@ class Returns(Reference):
     generator_class: ClassVar[type[CaseGenerator]] = EpisodeCases
     derived: ClassVar[tuple[str, ...]] = ("advantages", "returns", "normalized_advantages")
 
-    @property
-    def is_gae(self) -> bool:
-        return self.outputs == ("advantages",) and self.parameters.keys() >= {"values", "lam"}
-
     def styles(self, asked: frozenset[str]) -> tuple[Change, ...]:
         return (ends.fold_time_limits,) if asked & {"bootstrapped_rewards", "case"} else ()
 
@@ -104,6 +100,10 @@ class Returns(Reference):
 
     def evaluate(self, plan: Plan) -> Outputs:
         return plan.run(outputs, tdref.lambda_returns(**equivalent_arguments(plan), lam=plan.lam))
+
+
+class GAE(Returns):
+    is_gae = True
 
 
 class ErrorSums(Returns):
@@ -133,7 +133,7 @@ def _shift_without_next_values(plan: Plan, shift: Change) -> Plan:
     return shifted._replace(next_values=next_values)
 
 
-OFF_BY_ONE = ends.OFF_BY_ONE.written(
+OFF_BY_ONE = ends.OFF_BY_ONE.with_forms(
     in_either_sum(ends.OFF_BY_ONE.forms)
     + forms(_shift_without_next_values, shift=ends.OFF_BY_ONE.forms)
 )
@@ -204,7 +204,7 @@ _OF_GAE = (LEAK, DECAY, FIRST_HOP)
 REFERENCES = (
     Returns("discounted_returns", ("returns",), by_name(*AT_ENDS, LEAK)),
     Returns("lambda_returns", ("returns",), by_name(*AT_ENDS, *_OF_GAE, LAST_VALUE_TWICE)),
-    Returns("gae", ("advantages",), by_name(*AT_ENDS, *_OF_GAE)),
+    GAE("gae", ("advantages",), by_name(*AT_ENDS, *_OF_GAE)),
     ErrorSums(
         "gae_from_td_errors", ("advantages",), by_name(OFF_BY_ONE, ends.DROPS_STEP, *_OF_GAE)
     ),

@@ -124,13 +124,13 @@ class Tables(Reference):
                 waiting.clear()
         return {"table": table}
 
-    def error_growth(self, case: Case, varied: bool) -> float:
+    def error_growth(self, case: Case, has_fault: bool) -> float:
         """Every step rounds, and later updates magnify that by at most `MOST_AMPLIFICATION`."""
         length, alpha = case.shape[0], case.scalars["alpha"]
         amplification = min(MOST_AMPLIFICATION, 1 + MOST_AMPLIFICATION * length * alpha)
         worst_case = amplification * length
         # Only the right method is known to be stable on the case, so it needs less room.
-        return worst_case if varied else worst_case / 4
+        return worst_case if has_fault else worst_case / 4
 
     def read(self, result: Array, arguments: dict[str, Array], case: Case) -> NDArray:
         return with_shape(read_output(result), case.tables[self.table].shape)
@@ -171,13 +171,13 @@ def _forget_waiting_steps(plan: Plan, kind: str) -> Plan:
 AT_ENDS = (
     ends.OFF_BY_ONE,
     ends.AS_TERMINATION,
-    ends.DROPS_STEP.written(forms(_drop_steps, kind=ends.TIME_LIMITS)),
+    ends.DROPS_STEP.with_forms(forms(_drop_steps, kind=ends.TIME_LIMITS)),
     ends.TERMINAL_BOOTSTRAP,
 )
 _OF_WINDOWS = (
-    windows.CROSSES_EPISODE.written(forms(ends.leak, kind=ends.ENDS)),
-    windows.NOT_POWERED.written(replacing(_bootstrap_discount, lambda plan, window: plan.gamma)),
-    windows.SHORT_WINDOW.written(forms(_discount_by_n, kind=windows.SHORTENED_BY)),
+    windows.CROSSES_EPISODE.with_forms(forms(ends.leak, kind=ends.ENDS)),
+    windows.NOT_POWERED.with_forms(replacing(_bootstrap_discount, lambda plan, window: plan.gamma)),
+    windows.SHORT_WINDOW.with_forms(forms(_discount_by_n, kind=windows.SHORTENED_BY)),
     Fault(
         "n-step-tail-not-flushed",
         "the last n − 1 steps of an episode are never updated",
@@ -185,8 +185,8 @@ _OF_WINDOWS = (
         forms(_forget_waiting_steps, kind=ends.ENDS),
     ),
 )
-USES_MAX = targets.USES_MAX.written(replacing(next_value, _next_max))
-_DOUBLE_AS_PLAIN = targets.DOUBLE_AS_PLAIN.written(
+USES_MAX = targets.USES_MAX.with_forms(replacing(next_value, _next_max))
+_DOUBLE_AS_PLAIN = targets.DOUBLE_AS_PLAIN.with_forms(
     replacing(
         next_value,
         partial(_next_double, selector=_OTHER),

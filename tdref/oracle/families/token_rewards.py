@@ -55,7 +55,7 @@ class TokenRewards(MaskedReference):
         """Masked tokens too, since later sums often read them. But no sequence that keeps none."""
         return np.broadcast_to(case.rows["mask"].any(0), case.shape)
 
-    def error_growth(self, case: Case, varied: bool) -> float:
+    def error_growth(self, case: Case, has_fault: bool) -> float:
         return 1 + case.scalars["kl_coef"]
 
 

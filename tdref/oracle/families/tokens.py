@@ -124,8 +124,12 @@ class Tokens(MaskedReference, sums.Returns):
     def styles(self, asked: frozenset[str]) -> tuple[Change, ...]:
         return ()
 
-    def error_growth(self, case: Case, varied: bool) -> float:
-        return super().error_growth(case, varied) + 1
+    def error_growth(self, case: Case, has_fault: bool) -> float:
+        return super().error_growth(case, has_fault) + 1
+
+
+class TokenGAE(Tokens):
+    is_gae = True
 
 
 _PADDING_LEAK = Fault(
@@ -196,7 +200,7 @@ _PACKING_IGNORED = Fault(
     "at each sequence's last token, use 0 for the next value and for the running sum",
     (_ignore_sequence_ends, *forms(ends.leak, kind=["ended"])),
 )
-_STALE_LAST_VALUE = ends.STALE_LAST_VALUE.written(
+_STALE_LAST_VALUE = ends.STALE_LAST_VALUE.with_forms(
     (*forms(ends.own_value_unless_terminal, kind=["last"]), _own_value_at_last_token)
 )
 
@@ -222,11 +226,11 @@ _FROM_THE_START = Fault(
     forms(_discount_from_start, counts_masked_tokens=(False, True)),
 )
 # With no critic, only the rewards of masked tokens can be used by mistake.
-_REWARD_LEAK = _PADDING_LEAK.written(
+_REWARD_LEAK = _PADDING_LEAK.with_forms(
     forms(_rewrite_masked_tokens, values=["zeroed"], rewards=["raw"], gaps=["steps"])
 )
 
-_OF_ENDS = (_PACKING_IGNORED, ends.AS_TERMINATION.written([_terminate_every_sequence]))
+_OF_ENDS = (_PACKING_IGNORED, ends.AS_TERMINATION.with_forms([_terminate_every_sequence]))
 _OF_GAPS = (_GAPS_AS_STEPS, _MASK_AS_TERMINAL)
 _OF_GAE = by_name(
     *_OF_ENDS, _PADDING_LEAK, *_OF_GAPS, _STALE_LAST_VALUE, sums.DECAY, sums.FIRST_HOP
@@ -234,6 +238,6 @@ _OF_GAE = by_name(
 _OF_RETURNS = by_name(*_OF_ENDS, _REWARD_LEAK, *_OF_GAPS, _FROM_THE_START)
 
 REFERENCES = (
-    Tokens("token_gae", ("advantages",), _OF_GAE),
+    TokenGAE("token_gae", ("advantages",), _OF_GAE),
     Tokens("token_returns", ("returns",), _OF_RETURNS),
 )

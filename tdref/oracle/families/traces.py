@@ -110,7 +110,7 @@ _OF_TRACES = (
         "set every trace to 0 after a step with `terminated | truncated`",
         forms(ends.leak, kind=ends.ENDS),
     ),
-    sums.DECAY.written(sums.UNDISCOUNTED),
+    sums.DECAY.with_forms(sums.UNDISCOUNTED),
     Fault(
         "trace-decayed-before-update",
         "the traces decay after the visited entry's trace is raised and before the table is "

@@ -32,11 +32,11 @@ class Windows(sums.Returns):
     def evaluate(self, plan: Plan) -> Outputs:
         return sums.outputs(plan, plan.run(window))
 
-    def error_growth(self, case: Case, varied: bool) -> float:
+    def error_growth(self, case: Case, has_fault: bool) -> float:
         if "n" not in case.scalars | case.rows:
             return 1
         # More than n, because right code may subtract one full return from another.
-        return super().error_growth(case, varied)
+        return super().error_growth(case, has_fault)
 
 
 def _mask_by_first_step(plan: Plan) -> Plan:
@@ -85,7 +85,7 @@ SHORT_WINDOW = Fault(
     _FIX_THE_POWER,
     forms(_misdiscount, uses_power_n=[True], kind=SHORTENED_BY),
 )
-_TERMINAL_BOOTSTRAP = ends.TERMINAL_BOOTSTRAP.written(
+_TERMINAL_BOOTSTRAP = ends.TERMINAL_BOOTSTRAP.with_forms(
     (*ends.TERMINAL_BOOTSTRAP_IN_ROLLOUTS.forms, _mask_by_first_step)
 )
 OF_WINDOWS = (_TERMINAL_BOOTSTRAP, CROSSES_EPISODE, NOT_POWERED, SHORT_WINDOW)

@@ -39,9 +39,9 @@ def _add_own_value_to_reward(plan: Plan, kind: str) -> Plan:
     return ends.bootstrap(plan._replace(next_values=next_values), kind)
 
 
-SHIFTED_REWARDS = FAULTS["reward-off-by-one"].written(forms(_shift_rewards, rows=(1, -1)))
+SHIFTED_REWARDS = FAULTS["reward-off-by-one"].with_forms(forms(_shift_rewards, rows=(1, -1)))
 _EXTRA_FAULTS = by_name(
-    FAULTS["wrong-successor"].written([_bootstrap_from_own_state]),
+    FAULTS["wrong-successor"].with_forms([_bootstrap_from_own_state]),
     REFERENCES["q_lambda_returns"].faults["bootstrap-one-row-late"],
     SHIFTED_REWARDS,
 )
@@ -55,5 +55,5 @@ def with_script_faults(faults: Mapping[str, Fault]) -> dict[str, Fault]:
     """A reference's faults, with those of scripts added."""
     combined = {**faults, **_EXTRA_FAULTS}
     for name in _EXTRA_FORMS.keys() & combined.keys():
-        combined[name] = combined[name].written((*combined[name].forms, *_EXTRA_FORMS[name]))
+        combined[name] = combined[name].with_forms((*combined[name].forms, *_EXTRA_FORMS[name]))
     return combined
