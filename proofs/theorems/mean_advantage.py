@@ -235,7 +235,7 @@ def _bias_bound() -> list[Derivation]:
 
 @theorem(
     "A13",
-    "With a true critic, GAE's mean is the true advantage; otherwise A12's bound limits its bias",
+    "With a true critic GAE is unbiased; with any other, A12 bounds its bias, up to a baseline",
     about=[tdref.gae],
     steps=[gae_row],
     ties=["test_mean_of_gae"],

@@ -11,6 +11,8 @@ from proofs.evaluate import SERIES_HEAD, Valuation
 from proofs.theorems import rounding
 from proofs.theorems.notation import N, V, gamma, k, lam, n, r, t
 from tdref.horizon import effective_horizon
+from tdref.oracle.case import Case
+from tdref.oracle.references import REFERENCES
 from tdref.strategies import exact, rollouts, tables
 from tests.ties.agreement import bounds, claim, given_lists
 
@@ -66,6 +68,13 @@ def test_endless_return(numbers, discount):
     assert_close(proved, tdref.discounted_returns(rewards[:-1], **critic)[0] - values[0])
 
 
+def growth_of_the_tolerance(case):
+    """How many steps' rounding errors `tdref.check` allows in GAE on this rollout."""
+    rows = {name: value[:, None] for name, value in case.items() if np.ndim(value)}
+    scalars = {name: value for name, value in case.items() if name not in rows}
+    return REFERENCES["gae"].error_growth(Case(rows, scalars), has_fault=False)
+
+
 def rounding_bounds(id, case, data, rates):
     """Each step's bound, once tdref is seen to err as the theorem says."""
     case = exact(case)
@@ -84,7 +93,7 @@ def rounding_bounds(id, case, data, rates):
 def test_rounding(case, data):
     steps, decay = len(case["rewards"]), case["gamma"] * case["lam"]
     largest, bound = rounding_bounds("A16", case, data, {})
-    assert_close(bound, float(largest) * effective_horizon(decay, steps))
+    assert_close(bound, float(largest) * growth_of_the_tolerance(case))
     for title, rate in [("γλ is below 1", Fraction(decay) * 15 / 16), ("γλ is 1", 1)]:
         model = Valuation({gamma: rate, lam: 1, n: steps})
         proved = model(claim("A16", f"The horizon, where {title}"))
@@ -96,4 +105,4 @@ def test_rounding(case, data):
 def test_rounding_with_per_step_rates(case, data):
     slowest = np.max(exact(case["gamma"]) * exact(case["lam"]))
     largest, bound = rounding_bounds("A17", case, data, {gamma: slowest, lam: 1})
-    assert_close(bound, float(largest) * effective_horizon(float(slowest), len(case["rewards"])))
+    assert_close(bound, float(largest) * growth_of_the_tolerance(case))
