@@ -1,19 +1,12 @@
-"""Works out from a loss's derivatives what it asks of each planted output.
+"""Takes the derivatives of a torch loss in each planted output.
 
-Suppose that a loss is a weighted squared error, w·(V − y)². Its gradient in the output V is
-g = 2w·(V − y) and its curvature is h = 2w, so the target is y = V − g/h. That holds whatever the
-weights, the batch size and the reduction are, and it needs no knowledge of the script's code.
-
-The curvature comes from two Hessian-vector products. If the Hessian is diagonal, its product with
-ones is that diagonal, and its product with a random vector is the diagonal times that vector. If
-the two disagree, the rows are coupled, as they are when a target was not detached.
-
-The gradient at a log-probability needs no curvature: it is minus the weight that the actor gets.
+`gradient_reading.py` works out from them what the loss asks of that output.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +14,13 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
-from tdref.oracle.watch.planted import DISTRIBUTION_AMPLITUDE, Floats, Keys
+from tdref.oracle.watch.planted import Floats, Keys
+from tdref.oracle.watch.recorders.gradient_reading import (
+    Curvature,
+    OutputRows,
+    random_probe,
+    read_gradient,
+)
 from tdref.oracle.watch.recorders.planted_outputs import (
     PlantedOutput,
     PolicyOutput,
@@ -30,10 +29,6 @@ from tdref.oracle.watch.recorders.planted_outputs import (
 )
 from tdref.oracle.watch.recorders.tensors import to_numpy, to_tensor, walk_graph
 from tdref.oracle.watch.trace import GradientKind, GradientRecord, Head
-
-# Relative to the largest entry: far above the rounding of float32, and far below a real effect.
-_ROUNDING = 1e-4
-_FAINTEST_COUPLING = 1e-6
 
 
 @dataclass
@@ -123,97 +118,28 @@ def _join(members: list[tuple[PlantedOutput, Tensor]]) -> _Group:
 
 
 def _read_group(group: _Group, log_probs: list[Tensor], num_actions: int) -> GradientRecord | None:
-    gradient, head = group.gradient, group.outputs[0].source
-    if not gradient.any():
-        return None
-    if not np.isfinite(gradient).all():
-        return GradientRecord(GradientKind.UNSUPPORTED)
-    if not isinstance(head, Head):
-        weights = -gradient.mean(axis=1)
-        return GradientRecord(GradientKind.POLICY_WEIGHTS, group.keys, weights, group.actions)
-
-    # Adding a constant to all logits changes no probability, so their gradients sum to 0.
-    sums_to_zero = (abs(gradient.sum(axis=1)) <= _ROUNDING * abs(gradient).max()).all()
-    if head.width == num_actions > 1 and sums_to_zero:
-        return _read_softmax_policy(group)
-    if head.amplitude == DISTRIBUTION_AMPLITUDE and (gradient != 0).sum(axis=1).max() > 1:
-        return _read_distribution(group, head, num_actions)
-    try:
-        return _read_values(group, head, log_probs)
-    except RuntimeError:  # Some operation in the loss has no second derivative.
-        return GradientRecord(GradientKind.UNSUPPORTED)
-
-
-def _read_softmax_policy(group: _Group) -> GradientRecord:
-    """A policy that is written by hand. With the weight w, its gradient is −w·(one_hot − p).
-
-    The action that was played is not known here, so each row gets the w that each action would
-    mean.
-    """
-    probs = np.exp(group.numbers) / np.exp(group.numbers).sum(axis=1, keepdims=True)
-    negative_entropy = (probs * np.log(probs)).sum(axis=1, keepdims=True)
-    entropy_gradient = probs * (np.log(probs) - negative_entropy)
-    return GradientRecord(
-        GradientKind.POLICY_WEIGHTS,
-        group.keys,
-        values=-group.gradient / (1 - probs),
-        entropy_weights=entropy_gradient / (1 - probs),
+    source = group.outputs[0].source
+    return read_gradient(
+        OutputRows(group.keys, group.numbers, group.gradient, group.actions),
+        source if isinstance(source, Head) else None,
+        num_actions,
+        partial(_curvature, group, log_probs),
     )
 
 
-def _read_distribution(group: _Group, head: Head, num_actions: int) -> GradientRecord:
-    """The gradient lies in the outputs of one action, which shows how the outputs are laid out."""
-    rows = group.gradient.any(axis=1)
-    for atoms_first in (False, True):
-        head.atoms_first = atoms_first
-        by_action = head.split_by_action(group.gradient[rows], num_actions)
-        is_trained = by_action.any(axis=2)
-        if (is_trained.sum(axis=1) == 1).all():
-            actions = is_trained.argmax(axis=1)
-            return GradientRecord(
-                GradientKind.DISTRIBUTIONAL,
-                group.keys[rows],
-                values=by_action[is_trained],
-                actions=actions[:, None].astype(float),
-                columns=actions,
-            )
-    return GradientRecord(GradientKind.UNSUPPORTED)
+def _curvature(group: _Group, log_probs: list[Tensor]) -> Curvature | None:
+    probe = random_probe(group.gradient.shape)
+    try:
+        times_ones, _ = _hessian_times(np.ones_like(probe), group, log_probs)
+        times_probe, depends_on_policy = _hessian_times(probe, group, log_probs)
+    except RuntimeError:  # Some operation in the loss has no second derivative.
+        return None
 
+    def strongest_column() -> Floats:
+        off_diagonal = abs(times_probe - times_ones * probe)
+        return _hessian_times((off_diagonal == off_diagonal.max()).astype(float), group, [])[0]
 
-def _read_values(group: _Group, head: Head, log_probs: list[Tensor]) -> GradientRecord:
-    gradient = group.gradient
-    probe = np.random.default_rng(0).uniform(1, 2, gradient.shape)
-    curvature, _ = _hessian_times(np.ones_like(gradient), group, log_probs)
-    probed, depends_on_policy = _hessian_times(probe, group, log_probs)
-    if depends_on_policy and not head.takes_actions:
-        return GradientRecord(GradientKind.POLICY_LOSS_IN_CRITIC)
-    if not probed.any():
-        return GradientRecord(GradientKind.LINEAR, group.keys, gradient)
-    off_diagonal = abs(probed - curvature * probe)
-    if off_diagonal.max() > _ROUNDING * abs(probed).max():
-        return _read_coupling(group, off_diagonal)
-    if ((gradient != 0) & (curvature <= 0)).any():
-        return GradientRecord(GradientKind.UNSUPPORTED)
-
-    # A state value that is on its target still counts. An action that was not taken does not.
-    rows, columns = np.nonzero(curvature > 0 if head.width == 1 else gradient)
-    targets = group.numbers[rows, columns] - gradient[rows, columns] / curvature[rows, columns]
-    actions = None if group.actions is None else group.actions[rows]
-    if head.width > 1:
-        actions = columns[:, None].astype(float)
-    return GradientRecord(GradientKind.VALUE_TARGETS, group.keys[rows], targets, actions, columns)
-
-
-def _read_coupling(group: _Group, off_diagonal: Floats) -> GradientRecord:
-    """List the most strongly coupled state first, and then the states that it is coupled to."""
-    strongest = (off_diagonal == off_diagonal.max()).astype(float)
-    hessian_column, _ = _hessian_times(strongest, group, [])
-    is_coupled = (abs(hessian_column) > _FAINTEST_COUPLING * abs(hessian_column).max()).any(axis=1)
-    has_gradient = group.gradient.any(axis=1)
-    if is_coupled[has_gradient].all() and has_gradient.sum() > 2:
-        return GradientRecord(GradientKind.UNSUPPORTED)  # Such as the square root of a mean.
-    first = group.keys[off_diagonal.max(axis=1).argmax()]
-    return GradientRecord(GradientKind.COUPLED_ROWS, np.r_[first, group.keys[is_coupled]])
+    return Curvature(times_ones, probe, times_probe, strongest_column, depends_on_policy)
 
 
 def _hessian_times(vector: Floats, group: _Group, log_probs: list[Tensor]) -> tuple[Floats, bool]:

@@ -6,18 +6,19 @@ which layer is a network's last, so every layer starts as a head. A layer is mar
 is left alone from then on, once another layer is seen to read it.
 """
 
-from collections import deque
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
-from tdref.oracle.watch.planted import DISTRIBUTION_AMPLITUDE, FIRST_HEAD_SEED, Floats
+from tdref.oracle.watch.planted import Floats
+from tdref.oracle.watch.recorders.heads import HeadRegistry, is_state_value
 from tdref.oracle.watch.recorders.history import History
 from tdref.oracle.watch.recorders.patches import Patches
 from tdref.oracle.watch.recorders.planted_outputs import plant
-from tdref.oracle.watch.recorders.state_tracking import StateBatch, StateTracker
+from tdref.oracle.watch.recorders.state_tracking import StateTracker
+from tdref.oracle.watch.recorders.states import StateBatch
 from tdref.oracle.watch.recorders.tensors import is_under_function_transform, to_numpy
 from tdref.oracle.watch.trace import Head
 
@@ -25,9 +26,6 @@ from tdref.oracle.watch.trace import Head
 _NARROWEST_HIDDEN_LAYER = 16
 # A layer's outputs keep at least this correlation with themselves through an activation function.
 _CORRELATION_THROUGH_ACTIVATION = 0.7
-_DUELING_TOLERANCE = 1e-5
-# How many calls may lie between an actor's choice of actions and a critic's use of them.
-_RECENT_BATCHES = 8
 
 
 class _PlantedHead(NamedTuple):
@@ -43,7 +41,8 @@ class NetworkRecorder:
         self._history = history
         self._is_paused = is_paused
         self.tracker = StateTracker(history)
-        self.heads: list[Head] = []
+        self._registry = HeadRegistry(history)
+        self.heads = self._registry.heads
         self.weight_of: dict[Head, Tensor] = {}
         self.module_calls = 0
         self.multiplications = 0
@@ -54,7 +53,6 @@ class NetworkRecorder:
         self._latest_input: Tensor | None = None
         self._previous_layer: Head | None = None
         self._planted_in_call: list[_PlantedHead] = []  # Since the outermost call began.
-        self._batches_without_actions: deque[bytes] = deque(maxlen=_RECENT_BATCHES)
 
         patches.wrap_in_subclasses(nn.Module, forward=self._forward)
 
@@ -138,11 +136,7 @@ class NetworkRecorder:
         return head
 
     def _new_head(self, width: int, weight: Tensor) -> Head:
-        head = Head(FIRST_HEAD_SEED + len(self.heads), width)
-        num_actions = self._history.environment.num_actions
-        if num_actions and width > 2 * num_actions and width % num_actions == 0:
-            head.amplitude = DISTRIBUTION_AMPLITUDE
-        self.heads.append(head)
+        head = self._registry.new_head(width)
         self.weight_of[head] = weight
         return head
 
@@ -167,7 +161,7 @@ class NetworkRecorder:
             return output
         advantages = part_of_width[width]
         added = to_numpy(output).reshape(-1, width) - advantages.numbers
-        if not added.any() or np.ptp(added, axis=1).max() > _DUELING_TOLERANCE:
+        if not is_state_value(added):
             return output
 
         del self._planted_in_call[planted_before:]
@@ -183,13 +177,7 @@ class NetworkRecorder:
         if head.width < _NARROWEST_HIDDEN_LAYER or has_outputs_per_action:
             batch.reached_last_layer = True
 
-        if batch.actions is None:
-            head.takes_actions = False
-            self._batches_without_actions.append(batch.keys.tobytes())
-        else:
-            head.got_unchosen_actions |= batch.keys.tobytes() not in self._batches_without_actions
-            head.latest_actions = batch.actions
-
+        self._registry.note_call(head, batch.keys, batch.actions)
         numbers = head.outputs(batch.keys)
         self._planted_in_call.append(_PlantedHead(head, numbers, is_trainable))
         trained_head = head if is_trainable else None

@@ -1,0 +1,143 @@
+"""Works out from a loss's derivatives what it asks of each planted output.
+
+Suppose that a loss is a weighted squared error, w·(V − y)². Its gradient in the output V is
+g = 2w·(V − y) and its curvature is h = 2w, so the target is y = V − g/h. That holds whatever the
+weights, the batch size and the reduction are, and it needs no knowledge of the script's code.
+
+The curvature comes from two Hessian-vector products. If the Hessian is diagonal, its product with
+ones is that diagonal, and its product with a random vector is the diagonal times that vector. If
+the two disagree, the rows are coupled, as they are when a target was not detached.
+
+The gradient at a log-probability needs no curvature: it is minus the weight that the actor gets.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tdref.oracle.watch.planted import DISTRIBUTION_AMPLITUDE, Floats, Keys
+from tdref.oracle.watch.trace import GradientKind, GradientRecord, Head
+
+# Relative to the largest entry: far above the rounding of float32, and far below a real effect.
+_ROUNDING = 1e-4
+_FAINTEST_COUPLING = 1e-6
+
+
+class OutputRows(NamedTuple):
+    """The rows of all the calls of one head in one loss."""
+
+    keys: Keys
+    numbers: Floats  # [row, width]
+    gradient: Floats  # [row, width]
+    actions: Floats | None
+
+
+class Curvature(NamedTuple):
+    """Products of the loss's Hessian in those rows. Each has the shape of their gradient."""
+
+    times_ones: Floats
+    probe: Floats  # From `random_probe`.
+    times_probe: Floats
+    # The Hessian's column at the entry where `times_probe` shows the strongest coupling.
+    strongest_column: Callable[[], Floats]
+    depends_on_policy: bool  # Whether the gradient depends on any log-probability.
+
+
+def random_probe(shape: tuple[int, ...]) -> Floats:
+    return np.random.default_rng(0).uniform(1, 2, shape)
+
+
+def read_gradient(
+    outputs: OutputRows,
+    head: Head | None,
+    num_actions: int,
+    find_curvature: Callable[[], Curvature | None],
+) -> GradientRecord | None:
+    """`head` is None for log-probabilities. The curvature is None if the loss has none."""
+    gradient = outputs.gradient
+    if not gradient.any():
+        return None
+    if not np.isfinite(gradient).all():
+        return GradientRecord(GradientKind.UNSUPPORTED)
+    if head is None:
+        weights = -gradient.mean(axis=1)
+        return GradientRecord(GradientKind.POLICY_WEIGHTS, outputs.keys, weights, outputs.actions)
+
+    # Adding a constant to all logits changes no probability, so their gradients sum to 0.
+    sums_to_zero = (abs(gradient.sum(axis=1)) <= _ROUNDING * abs(gradient).max()).all()
+    if head.width == num_actions > 1 and sums_to_zero:
+        return _read_softmax_policy(outputs)
+    if head.amplitude == DISTRIBUTION_AMPLITUDE and (gradient != 0).sum(axis=1).max() > 1:
+        return _read_distribution(outputs, head, num_actions)
+    curvature = find_curvature()
+    if curvature is None:
+        return GradientRecord(GradientKind.UNSUPPORTED)
+    return _read_values(outputs, head, curvature)
+
+
+def _read_softmax_policy(outputs: OutputRows) -> GradientRecord:
+    """A policy that is written by hand. With the weight w, its gradient is −w·(one_hot − p).
+
+    The action that was played is not known here, so each row gets the w that each action would
+    mean.
+    """
+    probs = np.exp(outputs.numbers) / np.exp(outputs.numbers).sum(axis=1, keepdims=True)
+    negative_entropy = (probs * np.log(probs)).sum(axis=1, keepdims=True)
+    entropy_gradient = probs * (np.log(probs) - negative_entropy)
+    return GradientRecord(
+        GradientKind.POLICY_WEIGHTS,
+        outputs.keys,
+        values=-outputs.gradient / (1 - probs),
+        entropy_weights=entropy_gradient / (1 - probs),
+    )
+
+
+def _read_distribution(outputs: OutputRows, head: Head, num_actions: int) -> GradientRecord:
+    """The gradient lies in the outputs of one action, which shows how the outputs are laid out."""
+    rows = outputs.gradient.any(axis=1)
+    for atoms_first in (False, True):
+        head.atoms_first = atoms_first
+        by_action = head.split_by_action(outputs.gradient[rows], num_actions)
+        is_trained = by_action.any(axis=2)
+        if (is_trained.sum(axis=1) == 1).all():
+            actions = is_trained.argmax(axis=1)
+            return GradientRecord(
+                GradientKind.DISTRIBUTIONAL,
+                outputs.keys[rows],
+                values=by_action[is_trained],
+                actions=actions[:, None].astype(float),
+                columns=actions,
+            )
+    return GradientRecord(GradientKind.UNSUPPORTED)
+
+
+def _read_values(outputs: OutputRows, head: Head, hessian: Curvature) -> GradientRecord:
+    gradient, curvature, probed = outputs.gradient, hessian.times_ones, hessian.times_probe
+    if hessian.depends_on_policy and not head.takes_actions:
+        return GradientRecord(GradientKind.POLICY_LOSS_IN_CRITIC)
+    if not probed.any():
+        return GradientRecord(GradientKind.LINEAR, outputs.keys, gradient)
+    off_diagonal = abs(probed - curvature * hessian.probe)
+    if off_diagonal.max() > _ROUNDING * abs(probed).max():
+        return _read_coupling(outputs, off_diagonal, hessian.strongest_column())
+    if ((gradient != 0) & (curvature <= 0)).any():
+        return GradientRecord(GradientKind.UNSUPPORTED)
+
+    # A state value that is on its target still counts. An action that was not taken does not.
+    rows, columns = np.nonzero(curvature > 0 if head.width == 1 else gradient)
+    targets = outputs.numbers[rows, columns] - gradient[rows, columns] / curvature[rows, columns]
+    actions = None if outputs.actions is None else outputs.actions[rows]
+    if head.width > 1:
+        actions = columns[:, None].astype(float)
+    return GradientRecord(GradientKind.VALUE_TARGETS, outputs.keys[rows], targets, actions, columns)
+
+
+def _read_coupling(outputs: OutputRows, off_diagonal: Floats, column: Floats) -> GradientRecord:
+    """List the most strongly coupled state first, and then the states that it is coupled to."""
+    is_coupled = (abs(column) > _FAINTEST_COUPLING * abs(column).max()).any(axis=1)
+    has_gradient = outputs.gradient.any(axis=1)
+    if is_coupled[has_gradient].all() and has_gradient.sum() > 2:
+        return GradientRecord(GradientKind.UNSUPPORTED)  # Such as the square root of a mean.
+    first = outputs.keys[off_diagonal.max(axis=1).argmax()]
+    return GradientRecord(GradientKind.COUPLED_ROWS, np.r_[first, outputs.keys[is_coupled]])
