@@ -16,7 +16,7 @@ import tdref
 from tests.benchmarks import peers
 from tests.benchmarks.inputs import FUNCTIONS, draw, time_axes
 from tests.benchmarks.memory import copying_calls
-from tests.benchmarks.timing import median_seconds, table
+from tests.benchmarks.timing import least_seconds, table
 
 SMALL = (128, 8)
 LARGE = ((48, 1300), (6000, 11), (1000, 500))
@@ -72,7 +72,7 @@ def measure(name, shape, time_axis):
         call()
         calls["memory", label] = call
 
-    seconds = median_seconds(calls, rounds=4, budget=0.003)
+    seconds = least_seconds(calls, rounds=4, budget=0.003)
     limit = min(seconds["memory", label] for label in limits)
     for library in LIBRARIES:
         rivals = {

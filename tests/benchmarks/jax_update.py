@@ -11,7 +11,7 @@ import numpy as np
 
 import tdref
 from tests.benchmarks.inputs import END_RATE, GAMMA, LAM
-from tests.benchmarks.timing import median_seconds, table
+from tests.benchmarks.timing import least_seconds, table
 
 SHAPES = ((4, 128, 16), (1, 32, 1024), (1, 1024, 16))  # Seeds, time, environments.
 UPDATES, FEATURES = 20, 4
@@ -60,7 +60,7 @@ def measure(shape, differentiable):
         jitted = jax.jit(jax.vmap(functools.partial(train, gae, differentiable)))
         calls[gae] = lambda jitted=jitted: jitted(*given).block_until_ready()
     np.testing.assert_allclose(calls[by_tdref](), calls[by_hand](), rtol=1e-3, atol=1e-5)
-    seconds = median_seconds(calls, rounds=7, budget=0.03)
+    seconds = least_seconds(calls, rounds=7, budget=0.03)
     return seconds[by_tdref], seconds[by_hand]
 
 

@@ -1,26 +1,35 @@
+"""Times several calls side by side, and prints tables."""
+
 import math
 import random
-import statistics
 import time
 
+HOPELESS_RATIO = 20  # A long call that is this far behind the fastest is not worth more rounds.
+FEWEST_ROUNDS = 3
 
-def median_seconds(calls, rounds=5, budget=0.02):
-    """Each call's median time in its best round, by name. Each has already been made once.
 
-    They take turns in random order, so that a bad moment for the machine spoils only a round.
-    A long call that is 20 times behind the fastest gets one round.
+def least_seconds(calls, rounds=5, budget=0.02):
+    """Each call's shortest time, by name. Other work on the machine can only add time.
+
+    In each round, the calls take turns in random order. Each is repeated for `budget` seconds, and
+    at least twice, so that its arrays are in the cache and its threads are awake.
     """
-    best, shuffled = dict.fromkeys(calls, math.inf), random.Random(0).sample
-    for name in (name for _ in range(rounds) for name in shuffled(list(calls), len(calls))):
-        if max(budget, 20 * min(best.values())) < best[name] < math.inf:
-            continue
-        times, deadline = [], time.perf_counter() + budget
-        while not times or time.perf_counter() < deadline:
-            start = time.perf_counter()
-            calls[name]()
-            times.append(time.perf_counter() - start)
-        best[name] = min(best[name], statistics.median(times))
+    best, rng = dict.fromkeys(calls, math.inf), random.Random(0)
+    for finished_rounds in range(rounds):
+        for name in rng.sample(list(calls), len(calls)):
+            is_hopeless = best[name] > max(budget, HOPELESS_RATIO * min(best.values()))
+            if finished_rounds < FEWEST_ROUNDS or not is_hopeless:
+                best[name] = min(best[name], *_repeat(calls[name], budget))
     return best
+
+
+def _repeat(call, budget):
+    times, deadline = [], time.perf_counter() + budget
+    while len(times) < 2 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
 
 
 def table(headings, rows, left=1):
