@@ -15,7 +15,7 @@ import numpy as np
 
 from tdref import arrays
 from tdref.arrays import Array
-from tdref.engines import validation
+from tdref.engines import group_ids, validation
 from tdref.engines.tracing import is_torch_compiling, is_traced
 
 State = TypeVar("State")
@@ -102,6 +102,8 @@ class Backend:
         if is_torch_compiling():
             return self.asarray(np.asarray(value))
         array = arrays.to_numpy(name, value)
+        if name == "groups":
+            array = group_ids.safe_to_narrow(array)
         # The cast makes a copy in the machine's byte order, since torch cannot share every view.
         return self.asarray(array.astype(array.dtype.name if array.dtype.kind in "fiub" else float))
 

@@ -9,7 +9,7 @@ The rows' shape is written (outer, steps, inner), where `steps` is the time axis
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ ROWS_BEYOND_CACHE = 2**18  # From this size on, the order in which memory is rea
 LONGEST_UNROLLED_AXIS = 64  # Up to this many actions, each number of them gets its own loop.
 FEWEST_COLUMNS_PER_THREAD = 256  # Threads with narrower strips compete for the same cache lines.
 SCALAR_ROW_COST = 4  # A row without SIMD takes about as long as this many rows with it.
+MOST_SAVED_STAGES = 256  # A repeated call has the same `Dimensions` object, and reuses its stages.
 
 axis_as_rows = flat_axis_as_rows
 _COPY_NEXT_VALUES = RowFunction(step(lambda next_values: (next_values,)), 1, 0, None, False)
@@ -72,6 +73,7 @@ def apply_rule(rule: Rule, call: Call, skip: NDArray | bool) -> NDArray:
     return launch.run(inputs)[0].astype(call.dtype, copy=False)
 
 
+@lru_cache(MOST_SAVED_STAGES)
 def _rows_launch(
     kind: LoopKind, row: RowFunction, dims: Dimensions, dtype: np.dtype | None
 ) -> Launch:
@@ -134,6 +136,7 @@ def _per_sequence_launch(spec: EstimatorSpec, dims: Dimensions, dtype: np.dtype)
     return None
 
 
+@lru_cache(MOST_SAVED_STAGES)
 def _scalar_rule_launch(
     rule: Rule, row: RowFunction, names: tuple[str, ...], dims: Dimensions, dtype: np.dtype | None
 ) -> Launch:

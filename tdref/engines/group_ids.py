@@ -29,9 +29,20 @@ def as_group_numbers(groups: Array) -> Array:
     if ids.dtype == object:
         numbers: dict[Hashable, int] = {}
         return np.array([_number_of(entry, numbers) for entry in ids.flat], int).reshape(ids.shape)
-    if ids.dtype.kind in "SU" or _has_large_whole_numbers(ids):
-        return np.unique(ids, return_inverse=True)[1].reshape(ids.shape)
-    return groups
+    if ids.dtype.kind in "SU":
+        return _ranks(ids)
+    if ids.dtype.kind in "iu" and ids.dtype.isnative:  # Compiled code reads these without a cast.
+        return groups
+    return _ranks(ids) if _has_large_whole_numbers(ids) else groups
+
+
+def safe_to_narrow(ids: NDArray) -> NDArray:
+    """Ids that stay distinct when torch or JAX casts them to 32 bits."""
+    return _ranks(ids) if _has_large_whole_numbers(ids) else ids
+
+
+def _ranks(ids: NDArray) -> NDArray:
+    return np.unique(ids, return_inverse=True)[1].reshape(ids.shape)
 
 
 def _number_in_order_seen(ids: Sequence[Any], numbers: dict[Hashable, int]) -> list[Any]:

@@ -2,20 +2,25 @@
 
 It is built, in the form that `launch.py` describes, for one row function. That is the formula for
 one sample: `function(*inputs, *sums)` takes the sums over the sample's group, and returns its
-outputs followed by what it adds to each sum. The sums are computed `GROUP_ROUNDS` times, starting
-from 0, so that a variance can use the mean. A last pass writes the outputs.
+outputs followed by what it adds to each sum. The sums are computed twice. The first round gives
+the function sums of 0, and the second gives it the first round's, so that a variance can use the
+mean. A last pass writes the outputs.
 """
 
 from functools import cache
 
 from tdref.engines.jit import compiled, step, unsigned
 from tdref.engines.launch import ALL_VALID, Inputs, Loop, Outputs
-from tdref.engines.row_access import add_tuples, load, row_reader, stack_allocator, store
+from tdref.engines.row_access import row_reader, store, tuple_adder
 from tdref.engines.rows import Formula, RowFunction
-from tdref.engines.traversals import GROUP_ROUNDS
 
-# A large group is summed in this many interleaved parts. That vectorises, and also rounds less.
-PARTIAL_SUMS = 128
+Sums = tuple[float, ...]
+
+LARGE_GROUP = 128  # From this many rows on, a group is summed with SIMD. Fewer are added in order.
+ROWS_PER_SUBTOTAL = 4096  # Adding up subtotals rounds less than one long sum does.
+
+add_in_order = tuple_adder(in_any_order=False)
+add_with_simd = tuple_adder(in_any_order=True)
 
 
 @cache
@@ -61,27 +66,29 @@ def _group_function(row: RowFunction) -> Formula:
     """Make `compute_group(inputs, outputs, begin, end)`, for the group of those rows."""
     function, output_count, zeros = row.function, row.outputs, (0.0,) * row.carries
     read = row_reader(row.names, row.names)
-    allocate_partial_sums = stack_allocator(row.carries, PARTIAL_SUMS)
 
-    def compute_group(inputs: Inputs, outputs: Outputs, begin: int, end: int) -> None:
-        partial_sums = allocate_partial_sums(PARTIAL_SUMS)
-        end_of_parts = end - (end - begin) % PARTIAL_SUMS
+    @step
+    def group_sums(inputs: Inputs, begin: int, end: int, known: Sums) -> Sums:
         sums = zeros
-        for _ in range(GROUP_ROUNDS):
-            known, sums = sums, zeros
-            if end_of_parts > begin:
-                for k in range(PARTIAL_SUMS):
-                    store(partial_sums, k, zeros)
-                for start in range(begin, end_of_parts, PARTIAL_SUMS):
-                    for k in range(PARTIAL_SUMS):
-                        terms = function(*read(inputs, start + k, False, ()) + known)[output_count:]
-                        store(partial_sums, k, add_tuples(load(partial_sums, k), terms))
-                for k in range(PARTIAL_SUMS):
-                    sums = add_tuples(sums, load(partial_sums, k))
-            for i in range(end_of_parts, end):
+        if end - begin < LARGE_GROUP:
+            for i in range(begin, end):
                 terms = function(*read(inputs, i, False, ()) + known)[output_count:]
-                sums = add_tuples(sums, terms)
+                sums = add_in_order(sums, terms)
+            return sums
+        for start in range(begin, end, ROWS_PER_SUBTOTAL):
+            subtotals = zeros
+            for i in range(start, min(start + ROWS_PER_SUBTOTAL, end)):
+                terms = function(*read(inputs, i, False, ()) + known)[output_count:]
+                subtotals = add_with_simd(subtotals, terms)
+            sums = add_in_order(sums, subtotals)
+        return sums
+
+    @step
+    def compute_group(inputs: Inputs, outputs: Outputs, begin: int, end: int) -> None:
+        # With the rounds written out, the compiler drops the sums that a round computes in vain.
+        first_round = group_sums(inputs, begin, end, zeros)
+        sums = group_sums(inputs, begin, end, first_round)
         for i in range(begin, end):
             store(outputs, i, function(*read(inputs, i, False, ()) + sums))
 
-    return step(compute_group)
+    return compute_group

@@ -44,6 +44,16 @@ def targets_avx512() -> bool:
     return "+avx512f" in features.split(",")
 
 
+def keep_loads_here(builder: Builder) -> None:
+    """Stop LLVM from moving the loads before this point into the branches that use their values.
+
+    In a vectorised loop they would become masked loads, which are slow without AVX-512. LLVM moves
+    no load past a side effect, and this marker of one produces no machine code.
+    """
+    marker_type = ir.FunctionType(ir.VoidType(), [])
+    builder.call(cgutils.get_or_insert_function(builder.module, marker_type, "llvm.sideeffect"), [])
+
+
 def entry_pointer(
     context: Context,
     builder: Builder,

@@ -77,6 +77,7 @@ def row_reader(
                     ]
                     value = _load_row(context, builder, item_type, value, row, shape, row_type)
                 values.append(builder.or_(value, is_last) if field.is_last_flag else value)
+            llvm.keep_loads_here(builder)
             return context.make_tuple(builder, signature.return_type, values)
 
         return types.Tuple(row_types)(arguments, types.intp, types.boolean, lengths), emit
@@ -177,16 +178,24 @@ def store(
     return left_over(targets, types.intp, results), emit
 
 
-@intrinsic
-def add_tuples(typing: Context, sums: NumbaType, terms: NumbaType) -> tuple[Signature, Intrinsic]:
-    """`add_tuples(sums, terms)`: a tuple of floats plus a tuple of numbers, entry by entry."""
+def tuple_adder(in_any_order: bool) -> Intrinsic:
+    """Make `add(sums, terms)`: a tuple of floats plus a tuple of numbers, entry by entry.
 
-    def emit(context: Context, builder: Builder, signature: Signature, given: Value) -> Value:
-        left = cgutils.unpack_tuple(builder, given[0])
-        right = cgutils.unpack_tuple(builder, context.cast(builder, given[1], terms, sums))
-        return context.make_tuple(builder, sums, list(map(builder.fadd, left, right)))
+    With `in_any_order`, LLVM may reorder a loop's additions, as it must to vectorise a sum.
+    """
+    flags = ["reassoc"] if in_any_order else []
 
-    return sums(sums, terms), emit
+    @intrinsic
+    def add(typing: Context, sums: NumbaType, terms: NumbaType) -> tuple[Signature, Intrinsic]:
+        def emit(context: Context, builder: Builder, signature: Signature, given: Value) -> Value:
+            left = cgutils.unpack_tuple(builder, given[0])
+            right = cgutils.unpack_tuple(builder, context.cast(builder, given[1], terms, sums))
+            added = [builder.fadd(*pair, flags=flags) for pair in zip(left, right, strict=True)]
+            return context.make_tuple(builder, sums, added)
+
+        return sums(sums, terms), emit
+
+    return add
 
 
 def stack_allocator(count: int, capacity: int) -> Intrinsic:

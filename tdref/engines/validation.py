@@ -171,7 +171,7 @@ def _as_indices(name: str, array: NDArray) -> NDArray:
     if array.dtype.kind in "iu" and array.dtype.isnative:
         return array
     array = array.astype(float)
-    if ARGUMENTS[name].is_label:
+    if name == "groups":
         not_whole = array[~np.isfinite(array) | (array != array.round())]
         if not_whole.size:
             raise ValueError(f"{name} holds {not_whole[0]}; expected whole numbers or strings")
@@ -198,21 +198,23 @@ def _check_rising(name: str, array: NDArray) -> None:
     else:
         known = array
     is_finite = known.size == 0 or (known[0] > -math.inf and known[-1] < math.inf)
-    if not (is_finite and (known[:-1] < known[1:]).all()):
+    if not (is_finite and all((known[:-1] < known[1:]).tolist())):
         raise ValueError(f"{name} holds {array}; expected {GRID.expected}")
 
 
 def _check_range(name: str, array: NDArray) -> None:
     """NaN is refused in a setting such as `gamma`, but allowed in data such as `ratios`."""
-    argument = ARGUMENTS[name]
-    is_setting = argument.per_row
+    kind, is_setting = ARGUMENTS[name].kind, ARGUMENTS[name].per_row
+    entries = array.ravel("K")  # In the order of memory, which needs no copy.
     candidates: Iterable[Any]
     if array.dtype == object:
-        candidates = array.flat
-    elif is_setting:
-        candidates = (array.min(), array.max())
+        candidates = entries
     else:
-        candidates = (np.fmin.reduce(array, None),)  # Unlike `min`, it ignores NaN.
+        least = entries.item(entries.argmin())  # NaN if any is. `min` is slower on small arrays.
+        if is_setting:
+            candidates = (least, entries.item(entries.argmax()))
+        else:
+            candidates = (np.fmin.reduce(entries) if math.isnan(least) else least,)  # Skips NaN.
     for entry in candidates:
         if is_setting or entry == entry:
-            arrays.checked(f"an entry of {name}", entry, argument.kind)
+            arrays.checked(f"an entry of {name}", entry, kind)

@@ -206,8 +206,9 @@ def test_scores_far_from_0_keep_their_differences():
     assert_allclose(tdref.grpo_advantages(scores, groups=[0, 0, 0], eps=0), expected, rtol=1e-12)
 
 
-def test_a_mean_that_no_float_holds_leaves_the_variance_right():
-    steps = np.array([0.0, 2, 2, 4, 10])
+@pytest.mark.parametrize("copies", [1, 2000])
+def test_a_mean_that_no_float_holds_leaves_the_variance_right(copies):
+    steps = np.tile([0.0, 2, 2, 4, 10], copies)
     expected = (steps - steps.mean()) / steps.std(ddof=1)
     assert_allclose(tdref.whiten(2.0**53 + steps, eps=0), expected, rtol=1e-12)
 
@@ -232,6 +233,8 @@ def test_the_default_eps_is_tiny_and_fractions_stay_exact():
         [torch.tensor(7), torch.tensor(8), 7.0],
         [2**40, 0, 2**40],
         np.array([2**40, 0, 2**40]),
+        np.array([2**60 + 1, 2**60, 2**60 + 1], ">i8"),
+        np.array([3.0, 1.0, 3.0]),
         np.array([-(2.0**24), -(2.0**24) - 1, -(2.0**24)]),
         [-(2.0**24), -(2.0**24) - 1, -(2.0**24)],
     ],
