@@ -1,11 +1,14 @@
 """One table that says what each argument's name means, in every function of tdref.
 
-Input validation, the test cases of `check`, the Hypothesis strategies, the API pages and the proofs
-all read it. So a new argument is added here once, and gets all of those.
+tdref is a library of temporal-difference formulas, and `tdref.check` tests a user's function
+against them on generated inputs. Input validation, those generated inputs, the Hypothesis
+strategies, the API pages and the proofs all read this table. So a new argument is added here once,
+and gets all of those. `check` also uses the synonyms to recognise the parameters of a user's
+function.
 """
 
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Kind(NamedTuple):
@@ -53,18 +56,20 @@ class Argument(NamedTuple):
         successor: The argument that holds the same thing for the next state.
         into: For an index, the axis that it counts along.
         per_sequence: Whether it has one entry for each sequence, and so no time axis.
+        is_label: Whether its entries only say which rows belong together, as group ids do.
     """
 
     kind: Kind
     axes: tuple[str, ...] = ()
     symbol: str = ""
-    samples: tuple[Any, ...] = ()
-    simplest: tuple[Any, ...] = (0,)
+    samples: tuple[float | str, ...] = ()
+    simplest: tuple[float, ...] = (0,)
     synonyms: str = ""
     per_row: bool = False
     successor: str = ""
     into: str = ""
     per_sequence: bool = False
+    is_label: bool = False
 
 
 # fmt: off
@@ -127,7 +132,8 @@ ARGUMENTS: dict[str, Argument] = {
     "ratios": Argument(RATIO, ROWS, "ratio", samples=(1, 0, 0.25, 0.75, 1.5, 2.5), simplest=(1,),
         synonyms="rho rhos rho_tm1 ratio importance_weights"),
     "scores": Argument(TERM, ROWS, "R", per_sequence=True, synonyms="score rewards reward r"),
-    "groups": Argument(INDEX, ROWS, "g", synonyms="index group_ids uid uids prompt_ids"),
+    "groups": Argument(INDEX, ROWS, "g", is_label=True,
+        synonyms="index group_ids uid uids prompt_ids"),
     "kl": Argument(TERM, ROWS, "KL", synonyms="kls kld approx_kl log_ratio"),
     "old_log_probs": Argument(TERM, ROWS, "logπ°"),
     "terminated": Argument(FLAG, ROWS, "term",

@@ -2,9 +2,10 @@
 
 Rewards and values are multiples of 1/16 from −8 to 8, which every float type holds exactly.
 
-Each strategy draws one string of random bytes, and decodes a whole case from it. If a case were
-built from many separate draws, Hypothesis would spend most examples on near copies of it.
-Hypothesis shrinks the bytes towards zeros, and zeros decode to the simplest case.
+Each strategy draws one string of random bytes, and decodes a whole *case* from it: all the
+arguments of one call. If a case were built from many separate draws, Hypothesis would spend most
+examples on near copies of it. Hypothesis shrinks the bytes towards zeros, and zeros decode to the
+simplest case.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -30,6 +31,7 @@ from tdref.maths.transitions import Transition
 
 if TYPE_CHECKING:
     from hypothesis import strategies as st
+    from typing_extensions import Unpack
 else:
     st = require("hypothesis", extra="hypothesis").strategies
 
@@ -44,6 +46,7 @@ __all__ = [
     "transitions",
 ]
 
+# Keyword arguments. Each one's type follows from its name, which a type checker cannot see.
 Arguments: TypeAlias = dict[str, Any]
 Shape: TypeAlias = tuple[int, ...]
 Choice = TypeVar("Choice")
@@ -67,6 +70,20 @@ _LEGAL_BELOW = 160  # An action is legal where its byte is below this: with a ch
 _GROUPS = 3  # How many values an index may take, if it does not count states or actions.
 
 
+class _Options(TypedDict, total=False):
+    """The keyword arguments of `arguments_for`, which the other strategies pass on to it."""
+
+    max_steps: int
+    ends: bool
+    dtype: DTypeLike
+    max_batch_axes: int
+    one_critic: bool
+    per_step: bool
+    states: int
+    actions: int
+    rare: bool
+
+
 class _Dice:
     """Turns a string of random bytes into numbers and arrays. Each call uses the next bytes."""
 
@@ -84,7 +101,7 @@ class _Dice:
     def pick(self, choices: Sequence[Choice]) -> Choice:
         return choices[int(self.next_bytes(())) % len(choices)]
 
-    def pick_each(self, choices: Sequence[float], shape: Shape) -> NDArray:
+    def pick_each(self, choices: Sequence[object], shape: Shape) -> NDArray:
         return np.array(choices, self.dtype)[self.next_bytes(shape) % len(choices)]
 
     def values(self, shape: Shape) -> NDArray:
@@ -107,7 +124,7 @@ class _Dice:
         drawn = self.next_bytes(shape)
         return (drawn < _LEGAL_BELOW) | (drawn == drawn.min(-1, keepdims=True))
 
-    def argument(self, name: str, rows: Shape, sizes: dict[str, int], per_step: bool) -> Any:
+    def argument(self, name: str, rows: Shape, sizes: dict[str, int], per_step: bool) -> object:
         """A value that `tdref.arguments` allows. `rows` is the shape of the rewards."""
         argument = ARGUMENTS[name]
         kind = argument.kind
@@ -155,28 +172,28 @@ def tables(shape: Shape, *, dtype: DTypeLike = "float64") -> st.SearchStrategy[N
     return _from_bytes(lambda dice: dice.values(shape), dtype)
 
 
-def rollouts(**options: Any) -> st.SearchStrategy[Arguments]:
+def rollouts(**options: Unpack[_Options]) -> st.SearchStrategy[Arguments]:
     """The arguments of `tdref.gae`. The options are those of `arguments_for`."""
     return arguments_for(gae, **options)
 
 
-def token_sequences(**options: Any) -> st.SearchStrategy[Arguments]:
+def token_sequences(**options: Unpack[_Options]) -> st.SearchStrategy[Arguments]:
     """The arguments of `tdref.token_gae`, with padding on either side and gaps."""
     return arguments_for(token_gae, **options)
 
 
-def action_values(**options: Any) -> st.SearchStrategy[Arguments]:
+def action_values(**options: Unpack[_Options]) -> st.SearchStrategy[Arguments]:
     """The arguments of `tdref.q_learning_targets`, with ties and illegal actions."""
     return arguments_for(q_learning_targets, **options)
 
 
-def transitions(**options: Any) -> st.SearchStrategy[list[Transition]]:
+def transitions(**options: Unpack[_Options]) -> st.SearchStrategy[list[Transition]]:
     """A path that revisits states, over several episodes unless `ends` is false."""
     return arguments_for(sarsa, **options).map(lambda case: case["transitions"])
 
 
 def arguments_for(
-    reference: Callable[..., Any],
+    reference: Callable[..., object],
     *,
     max_steps: int = 8,
     ends: bool = True,
@@ -264,7 +281,7 @@ def _estimator(
     sizes = {"action": actions}
     for axis in sorted(axes - {"row", "action"}):
         sizes[axis] = dice.pick([3, 2, 5])
-    case = {name: dice.argument(name, shape, sizes, per_step) for name in drawn}
+    case: Arguments = {name: dice.argument(name, shape, sizes, per_step) for name in drawn}
 
     dones = np.zeros(shape, bool)
     for name in case.keys() & {"terminated", "truncated"}:

@@ -1,13 +1,18 @@
-"""One test case: the inputs on which a user's function and a reference are compared.
+"""One test case: the inputs on which a user's function is compared with tdref's own.
 
-A case stores a few arrays in NumPy, as [time, batch]. The function under test can ask for any of
-them by name, and also for a *view*, which is an input computed from them, such as `dones` (see
-`tdref.oracle.views`). It gets each one converted to its own layout, library and dtype.
+tdref's own function, such as `tdref.gae`, is the *reference*. A case stores a few arrays in NumPy,
+as [time, batch]. A *column* is one entry of the batch. The function under test can ask for any of
+the arrays by name, and also for a *view*, which is an input computed from them, such as `dones`
+(see `tdref.oracle.views`). It gets each one converted to its own layout, library and dtype, which
+the case's `Form` describes.
+
+A function that takes the whole case can also replay it: `steps` feeds a buffer, and `critic` stands
+in for a network.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +22,10 @@ from tdref.arrays import Array, is_tensor, like, to_numpy
 from tdref.oracle.form import Form
 from tdref.oracle.literals import source_of
 from tdref.oracle.views import NEEDS, VIEWS
+
+# An input that is looked up by name. Its type follows from that name, which a type checker cannot
+# see: it is an array, a number, a string, a list of transitions or a network.
+Input: TypeAlias = Any
 
 FLAGS = ("terminated", "truncated")
 # Pairs such as `values` and `next_values`. Inside an episode, next_values[t] is values[t + 1].
@@ -57,7 +66,7 @@ class Case:
     """
 
     rows: dict[str, NDArray]
-    scalars: dict[str, Any] = field(default_factory=dict)
+    scalars: dict[str, Input] = field(default_factory=dict)
     tables: dict[str, NDArray] = field(default_factory=dict)
     form: Form = field(default_factory=Form)
     integer_rewards: bool = False
@@ -128,7 +137,7 @@ class Case:
                 available[view] = None
         return [*available, "time_axis", "case"]
 
-    def raw(self, name: str) -> Any:
+    def raw(self, name: str) -> Input:
         """A parameter or view before it is converted: in NumPy, with time as the first axis."""
         for stored in (self.rows, self.scalars, self.tables):
             if name in stored:
@@ -139,7 +148,7 @@ class Case:
             return self.raw("discounts_until_terminated")
         return VIEWS[name](*map(self.raw, NEEDS[name]))
 
-    def view(self, name: str) -> Any:
+    def view(self, name: str) -> Input:
         """A parameter or view as the function under test gets it."""
         if name == "case":
             return self
@@ -164,7 +173,7 @@ class Case:
             return np.stack([self.form.arrange(critic) for critic in np.moveaxis(array, -1, 0)])
         return self.form.arrange(array)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Input:
         if name.startswith("_") or name in ("rows", "scalars", "tables"):
             raise AttributeError(name)  # While a case is unpickled, it has no fields yet.
         if name not in self.names():

@@ -1,8 +1,9 @@
 """Holds, evaluates and prints a formula such as r₀ + γ(1 − λ)·V′₀ + γλ·r₁ − V₀.
 
-A report shows two of these for one wrong output: what it should be, and what the user's function
-computes. A formula is a sum of input entries (rewards and values). The weight of each entry is a
-polynomial in α, γ and λ. It is valid only for the episode ends of one test case.
+When a user's function gives a wrong output, the report shows two of these: what it should be, and
+what the function computes. A formula is a sum of input entries (rewards and values). The weight of
+each entry is a polynomial in the *rates* α, γ and λ. It is valid only for the episode ends of one
+test input (a `Case`).
 """
 
 import math

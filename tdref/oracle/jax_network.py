@@ -1,7 +1,8 @@
-"""Lets `tdref.check` test a loss that is written in JAX.
+"""Lets `tdref.check` test a user's loss function that is written in JAX.
 
-A loss is compared by its gradient. In torch, the returned loss carries its graph. A JAX loss does
-not, so the user's function must be called inside `jax.grad`, which `differentiated` does.
+`check` passes the function a small linear network, and compares the gradient of its loss with the
+right one. In torch, the returned loss carries its graph. A JAX loss does not, so the user's
+function must be called inside `jax.grad`, which `differentiated` does.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,6 +1,7 @@
 """Writes a function's name and its arguments as Python source.
 
-A mismatch report ends with a "Reproduce:" line that the user can paste and run. It is built here.
+When `tdref.check` finds an input on which a user's function is wrong, its report ends with a
+"Reproduce:" line: a call that the user can paste and run. Its parts are built here.
 """
 
 import ast
@@ -10,7 +11,6 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from itertools import groupby
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def _lambda_source(function: object) -> str | None:
     return f"({sources.pop()})" if len(sources) == 1 else None
 
 
-def source_of(value: Any) -> str:
+def source_of(value: object) -> str:
     """An expression for an argument. It may use `np`, `torch`, `jnp` and `tdref`."""
     if is_dataclass(value):  # A `Case` or its `Form`. Fields at their defaults are left out.
         given = {
@@ -77,7 +77,7 @@ def source_of(value: Any) -> str:
         return f"dict({keywords(value)})"
     if isinstance(value, list):
         return _list_source([source_of(item) for item in value])
-    if hasattr(value, "weight"):
+    if hasattr(value, "weight"):  # A network.
         return f"tdref.one_hot_network({source_of(value.weight.T)})"
     return _array_source(value) if hasattr(value, "shape") else repr(value)
 

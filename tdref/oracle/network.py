@@ -1,4 +1,8 @@
-"""The torch network that `tdref.check` passes to a user's loss function."""
+"""The torch network that `tdref.check` passes to a user's loss function in order to test it.
+
+Each weight is one action value of one state. So tdref chooses the network's outputs exactly, and
+the gradient of a weight shows how the loss trains that action value.
+"""
 
 from typing import TYPE_CHECKING
 

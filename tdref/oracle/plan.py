@@ -1,26 +1,29 @@
-"""A description of how some code computes a target, which can be changed to model a mistake.
+"""A description of how some code computes an RL target, which can be changed to model a mistake.
 
-A `Plan` holds the inputs of one test case as the code reads them. A family of references turns a
-plan into numbers (`Reference.evaluate`). The unchanged plan gives the right result. A fault is a
-function from a plan to a plan, and can change it in two ways:
+To name the mistake in a user's function, tdref imitates each known mistake (*fault*) and sees which
+one gives the user's numbers.
+
+A `Plan` holds the inputs of one test (a `Case`) as the code reads them. `Reference.evaluate` turns
+a plan into numbers. The unchanged plan gives the right result. A fault is a function from a plan to
+a plan (a `Change`), and can change it in two ways:
 
 - It changes an input. To treat time limits as terminal, it sets `terminal` at those steps too.
-- It replaces a *stage*: a small function that the family calls through `plan.run`.
+- It replaces a *stage*: a small function that `evaluate` calls through `plan.run`.
 
 Because faults are functions of plans, two of them can be combined by applying one after the other.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tdref.oracle.case import Case
 
-Stage = Callable[..., Any]  # One part of a family's computation. Its first argument is the plan.
+Stage = Callable[..., object]  # One part of a computation. Its first argument is the plan.
 _Result = TypeVar("_Result")
-_ABSENT = cast(NDArray, None)  # For an input that a family does not have, and so never reads.
+_ABSENT = cast(NDArray, None)  # For an input that a function does not have, and so never reads.
 
 
 class Plan(NamedTuple):
@@ -51,7 +54,7 @@ class Plan(NamedTuple):
 
     def stage(self, stage: Callable[..., _Result]) -> Callable[..., _Result]:
         """The function that replaces `stage` in this plan, or else `stage` itself."""
-        return self.replaced.get(stage, stage)
+        return cast(Callable[..., _Result], self.replaced.get(stage, stage))
 
     def run(self, stage: Callable[..., _Result], *arguments: object) -> _Result:
         return self.stage(stage)(self, *arguments)

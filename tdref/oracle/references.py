@@ -1,7 +1,9 @@
-"""Every reference function that user code can be compared with, and every fault that has a name.
+"""Looks up what tdref can compare user code with, and the known mistakes that it can name.
 
-A family is a module of `tdref.oracle.families` that describes related references. A new
-reference goes into the `REFERENCES` of its family. Only a new family must be listed here.
+A *reference* is one of tdref's own functions, such as `tdref.gae`, and a `Reference` describes how
+to test code against it. A *fault* is a named mistake in such code. A *family* is a module of
+`tdref.oracle.families` that describes related references. A new reference goes into the
+`REFERENCES` of its family. Only a new family must be listed here.
 """
 
 from tdref.oracle import signals

@@ -1,8 +1,10 @@
-"""Faults that are seen directly, and the exceptions that report them.
+"""Known mistakes in RL code that tdref observes directly, and the exceptions that report them.
 
-Most faults are named by comparing numbers with a faulty formula. The faults here have no formula.
-Some are noticed by tdref's helpers while a collector or buffer runs, which then raise `FaultSeen`.
-The others are noticed by `tdref.watch`. Each has a name, a cause and a fix, for the report.
+A *fault* is a named mistake. tdref finds most faults by comparing the user's numbers with those of
+a wrong formula. The faults here have no formula. Some are noticed while the user's rollout
+collector or replay buffer runs on a scripted environment, and then `FaultSeen` is raised. The
+others are noticed by `tdref.watch`, which follows a training script. Each has a name, a cause and a
+fix, for the report.
 """
 
 from tdref.oracle.diagnose.hypotheses import Fault, by_name

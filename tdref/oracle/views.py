@@ -1,8 +1,12 @@
-"""Views: inputs that a user's function may take, and that are computed from a test case.
+"""Views: inputs that a user's function may take, and that are computed from other test inputs.
 
-For example, a case stores `terminated` and `truncated`, and `dones` is a view of them. Each view
-is a function whose parameter names say what it is computed from: arrays of the case, or views
-above it in the table. A case offers every view whose inputs it has. Arrays are [time, batch].
+`tdref.check` calls a user's function on generated inputs (*cases*), and fills each parameter by its
+name. A case stores `terminated` and `truncated`, for example, and `dones` is a view of them. Each
+view is a function whose parameter names say what it is computed from: arrays of the case, or views
+above it in the table. A case offers every view whose inputs it has.
+
+Arrays are [time, batch], and a *column* is one entry of the batch. `form` converts an array to the
+library and dtype that the user's function gets.
 """
 
 import inspect
@@ -17,7 +21,7 @@ from tdref.maths.transitions import Transition
 from tdref.oracle.form import Form
 from tdref.oracle.jax_network import ApplyFunction, JaxNetwork
 
-Network = Callable[[Array], Array]
+Network = Callable[[Array], Array] | JaxNetwork
 
 
 def one_hot_network(values: Array) -> Network:

@@ -1,6 +1,13 @@
-"""How to test an exponential moving average against `tdref.ewma`, and its one named fault.
+"""How to test an exponential moving average against `tdref.ewma`, and its one known mistake.
 
-The fault is modelled by replacing the function `_averages` in a plan (see `tdref.oracle.plan`).
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers. Here that is a bias correction that is off by one.
+
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. The forms here replace the function `_averages`. `error_growth` says how
+much rounding error to allow.
 """
 
 import numpy as np
@@ -14,11 +21,13 @@ from tdref.oracle.families.base import Outputs, Reference
 from tdref.oracle.families.drawing.generator import CaseGenerator
 from tdref.oracle.plan import Plan
 
+_USUAL_LAM = 0.99
+
 
 class AverageCases(CaseGenerator):
     def constrain(self, case: Case) -> Case | None:
         if case.scalars["debias"] and case.scalars["lam"] == 1:  # The correction would be 0/0.
-            return None if "lam" in self.scope.fixed else case.with_scalars(lam=0.99)
+            return None if "lam" in self.scope.fixed else case.with_scalars(lam=_USUAL_LAM)
         return case
 
 

@@ -1,15 +1,24 @@
-"""`Reference`: everything that tdref needs to know to compare user code with one of its functions.
+"""`Reference`: all that tdref must know to compare user code with one of its own functions.
 
-Each family of references, such as the n-step targets or the losses, is a subclass. It must provide
-`evaluate`, which computes the result as code with given faults would. The other methods have
-defaults that suit a function with one output for each time step.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
+
+Each *family* of related references, such as the n-step targets or the losses, is a subclass of
+`Reference`. It must provide `evaluate`, which computes the result of a `Plan`: a case's inputs as
+some code reads them, perhaps with faults. The other methods have defaults that suit a function with
+one output for each time step.
+
+A case's `rows` are its [time, batch] arrays, and its `form` is the layout, library and dtype that
+the user's function gets. A `Scope` holds the user's options, such as `fixed`, which keeps a
+parameter at one value in every case.
 """
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +27,7 @@ import tdref
 from tdref.arguments import ARGUMENTS, OBJECT, OPTIONS
 from tdref.arrays import Array
 from tdref.horizon import effective_horizon
-from tdref.oracle.case import SUCCESSORS, Case
+from tdref.oracle.case import SUCCESSORS, Case, Input
 from tdref.oracle.diagnose.hypotheses import UNSCALED, Fault, Hypothesis, Scale
 from tdref.oracle.families.drawing.generator import CaseGenerator
 from tdref.oracle.families.drawing.scope import Scope
@@ -69,7 +78,7 @@ class Reference:
     # The function and its parameters.
 
     @property
-    def function(self) -> Callable[..., Any]:
+    def function(self) -> Callable[..., Array]:
         return getattr(tdref, self.name)
 
     @cached_property
@@ -133,7 +142,7 @@ class Reference:
 
     # The right result.
 
-    def arguments(self, case: Case) -> dict[str, Any]:
+    def arguments(self, case: Case) -> dict[str, Input]:
         """The reference function's arguments, in float64."""
         available = {"time_axis": 0} | case.rows | case.scalars | case.tables
         return {name: available[name] for name in self.parameters if name in available}
@@ -142,7 +151,7 @@ class Reference:
         """Every output, computed by the reference function itself."""
         return self._named(self.function(**self.arguments(case)))
 
-    def inputs(self, case: Case) -> dict[str, Any]:
+    def inputs(self, case: Case) -> dict[str, Input]:
         """For test vectors: the arguments of a case of one column, without the batch axis."""
         return {
             name: case.rows[name][:, 0] if name in case.rows else value
@@ -162,7 +171,7 @@ class Reference:
 
     def plan(self, case: Case) -> Plan:
         """The plan of right code, which faults then change."""
-        available = case.scalars | case.rows
+        available: dict[str, Input] = case.scalars | case.rows
         plan = Plan(case, **{name: available[name] for name in Plan._fields if name in available})
         if "terminated" in available:
             return plan.with_flags(plan.terminated, plan.truncated)

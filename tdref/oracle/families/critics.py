@@ -1,8 +1,17 @@
-"""The targets of TD3 and SAC: their test cases, their named faults, and the numbers of each fault.
+"""How to test the targets of TD3 and SAC, and the known mistakes in them.
 
-A `Plan` describes possibly wrong code, and a fault's *forms* are functions that change a plan (see
-`tdref.oracle.plan`). Most forms here edit an input so that the right target gives what the wrong
-code gives. For example, the minimum over a single critic that holds the mean is that mean.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
+
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. `forms(f, x=(a, b))` makes one form for each value of x.
+
+Most forms here edit an input, so that the right target gives what the wrong code gives. For
+example, the minimum over a single critic that holds the mean is that mean. Such a fault is marked
+`early`, so that it is applied before other changes. `scope.asked` holds the names of the inputs
+that the user's function takes.
 """
 
 from collections.abc import Iterator

@@ -1,20 +1,29 @@
-"""The targets of C51 and QR-DQN: their test cases, their named faults, and the numbers of each.
+"""How to test the targets of C51 and QR-DQN, and the known mistakes in them.
+
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
 
 These targets have one number for each atom or quantile. Each atom or quantile goes through the
-n-step return by itself, so the code for scalar targets is reused with one more trailing axis.
+n-step return (`windows.window`) by itself, so the code for scalar targets is reused with one more
+trailing axis. Cases have no near tie between two actions, because rounding would decide which of
+them right code picks.
 
-A `Plan` describes possibly wrong code. A fault's *forms* are functions that change a plan's inputs,
-or replace a function that is called through `plan.run` (see `tdref.oracle.plan`).
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. `replacing(f, g)` is the form that runs g wherever `plan.run(f)` is called.
+`evaluate` gives a plan's result, and `error_growth` and `rounded_size` say how much rounding error
+to allow.
 """
 
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tdref.arrays import Array
-from tdref.oracle.case import SUCCESSORS, Case
+from tdref.oracle.case import SUCCESSORS, Case, Input
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import ends, sums, targets, windows
 from tdref.oracle.families.base import Outputs, with_shape
@@ -30,6 +39,7 @@ _SELECTOR_AND_READ = (
 )
 # Numbers that differ by less than this fraction could be ordered either way after rounding.
 _NEAR_TIE = 2.0**-16
+_NEAR_TIE_IN_EPSILONS = 4  # In half precision, this many machine epsilons is more than that.
 
 
 class DistributionCases(EpisodeCases):
@@ -50,7 +60,7 @@ def _without_near_ties(case: Case, selector: str, read: str) -> Case:
     terms = case.rows[selector] * case.tables.get("atoms", 1)
     totals = terms.sum(-1)  # Proportional to each action's mean.
     size = abs(terms).sum(-1).max(-1, keepdims=True)
-    margin = max(_NEAR_TIE, 4 * EPSILON[case.form.dtype]) * size
+    margin = max(_NEAR_TIE, _NEAR_TIE_IN_EPSILONS * EPSILON[case.form.dtype]) * size
     is_tied = totals >= totals.max(-1, keepdims=True) - margin
     best_action = totals.argmax(-1)[..., None, None]
     rows = {}
@@ -66,7 +76,7 @@ class Distributions(targets.Targets):
     def plan(self, case: Case) -> Plan:
         """Each [time, batch] array is repeated for every atom or quantile."""
         plan = sums.from_next_values(super().plan(case))
-        repeated: dict[str, Any] = {
+        repeated: dict[str, Input] = {
             name: np.repeat(array[..., None], plan.values.shape[-1], -1)
             for name, array in plan._asdict().items()
             if isinstance(array, np.ndarray) and array.ndim == 2
@@ -115,7 +125,8 @@ class Categorical(Distributions):
         masses = masses * plan.run(_keeps_mass, positions)
 
         upper, share = plan.run(_split_between_atoms, positions)
-        projected, (t, column, _) = zeros.copy(), np.indices(zeros.shape)
+        projected = zeros.copy()
+        t, column, _ = np.indices(zeros.shape)
         np.add.at(projected, (t, column, upper - 1), masses * (1 - share))
         np.add.at(projected, (t, column, upper), masses * share)
         if plan.replaced.keys().isdisjoint((_keeps_mass, _split_between_atoms)):

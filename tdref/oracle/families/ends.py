@@ -1,11 +1,17 @@
-"""Named mistakes at the end of an episode or of a rollout. Most families of references share them.
+"""Known mistakes at the end of an episode or of a rollout, which many estimators share.
 
-A `Fault` has a name, a cause and a fix for the report, and its *forms*: the ways in which people
-write that mistake. A form is a function that turns the `Plan` of right code into that of the wrong
-code. `forms(f, kind=(a, b))` makes one form for each value of `kind`.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
 
-In a plan, `terminal` marks the steps that add no next value, and `stop` marks the steps at which
-a running sum stops. In right code they are `terminated` and `terminated | truncated`.
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. `forms(f, x=(a, b))` makes one form for each value of x. `yields_to` names
+another fault that is reported instead if both fit. `early` faults are applied first.
+
+In a plan, `terminal` marks the steps that add no next value, and `stop` marks the steps at which a
+running sum stops. In right code they are `terminated` and `terminated | truncated`. Arrays are
+[time, batch].
 """
 
 from collections.abc import Callable

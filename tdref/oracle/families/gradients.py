@@ -1,7 +1,12 @@
-"""What all losses share: they are compared by their gradient, and only up to a positive factor.
+"""How a user's loss function is compared with tdref's: by its gradient, up to a positive factor.
 
 The value of a loss does not show whether its target was detached, but the gradient does. And a
 factor that is constant during a run only changes the learning rate. So a sum may replace a mean.
+
+`Loss` is the base class that describes one of tdref's own losses (a *reference*). A `Case` is one
+generated test input, and its `form` is the layout, library and dtype that the user's function gets.
+A `Scale` is one candidate for the factor, with the words that a report uses for it. The caller
+accepts a candidate only if it fits every case.
 """
 
 import math

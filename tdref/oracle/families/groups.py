@@ -1,8 +1,15 @@
-"""GRPO, RLOO and whitening: their named faults, and the numbers that each one gives.
+"""How to test GRPO, RLOO and whitening, and the known mistakes in them.
 
-`standardizing.py` computes these references from small functions, such as `members` (each score's
-group id) and `divisor`. A `Plan` describes possibly wrong code by replacing some of them. A fault's
-*forms* are the ways in which people write it, and `replacing(f, g)` is the form that runs g for f.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
+
+`standardizing.py` computes these references from small functions, such as `entries` (the scores),
+`members` (each score's group id), `spread_members` (the groups of the standard deviation) and
+`divisor`. A `Plan` holds a case, and says which of those functions some code gets wrong. Each
+`Fault` has a name, a cause, a fix and its *forms*: one for each way to write the mistake.
+`replacing(f, g)` is the form that runs g in place of f, and `plan.with_stage(f, g)` does the same
+to one plan.
 """
 
 from collections.abc import Iterator, Sequence
@@ -45,14 +52,19 @@ class Grouped(Standardizing):
         return {self.outputs[0]: self.result(plan, ddof, eps_inside=0, eps_outside=eps)}
 
 
+class LeaveOneOut(Grouped):
+    leaves_one_out = True
+
+
 class WhiteningCases(MaskedCases):
     reported_separately = ("mask", "ddof", "eps")
 
     def constrain(self, case: Case) -> Case | None:
         constrained = super().constrain(case)
-        if constrained is None or constrained.rows.get("mask", np.ones(case.shape)).sum() < 2:
-            return None  # One value has no standard deviation.
-        return constrained
+        if constrained is None:
+            return None
+        kept_values = constrained.rows.get("mask", np.ones(case.shape)).sum()
+        return constrained if kept_values > 1 else None  # One value has no standard deviation.
 
     def family_not_covered(self, cases: Sequence[Case]) -> Iterator[str]:
         yield from super().family_not_covered(cases)
@@ -66,8 +78,11 @@ class Whitening(MaskedReference, Standardizing):
     layouts = ("BT", *(layout for layout in LAYOUTS if layout != "BT"))
 
     def plan(self, case: Case) -> Plan:
+        """The kept values are one group, and the masked values are another."""
+        is_kept = case.rows.get("mask", np.ones(case.shape, bool))
+        as_groups = case.with_rows(scores=case.rows["values"], groups=is_kept)
         # A batch of equal values is not compared, because much right code has a tiny ε.
-        return Plan(case).with_stage(allows_noise_on_equal_scores, lambda plan: True)
+        return Plan(as_groups).with_stage(allows_noise_on_equal_scores, lambda plan: True)
 
     def evaluate(self, plan: Plan) -> Outputs:
         ddof, eps = plan.case.scalars["ddof"], plan.case.scalars["eps"]
@@ -75,6 +90,7 @@ class Whitening(MaskedReference, Standardizing):
 
 
 def _only_for_the_mean(plan: Plan, wrong_ids: Stage) -> Plan:
+    """The mean is taken over the wrong groups, and the standard deviation over the right ones."""
     return plan.with_stage(members, wrong_ids).with_stage(spread_members, members)
 
 
@@ -131,6 +147,7 @@ _BATCH_DEVIATION = Fault(
 
 
 def _group_by_position(plan: Plan, how: str) -> Plan:
+    """The scores are listed column by column, and grouped by their place in that list."""
     true_ids = members(plan).T.ravel()
     positions, groups = np.arange(true_ids.size), len(set(true_ids.tolist()))
     ids = {
@@ -229,6 +246,6 @@ _OF_GRPO = by_name(_BATCH_STATISTICS_IN_GRPO, _BATCH_DEVIATION, *_OF_GROUPS, _TI
 _OF_RLOO = by_name(_BATCH_STATISTICS, *_OF_GROUPS, _INCLUDES_SAMPLE)
 REFERENCES = (
     Grouped("grpo_advantages", ("advantages",), _OF_GRPO),
-    Grouped("rloo_advantages", ("advantages",), _OF_RLOO),
+    LeaveOneOut("rloo_advantages", ("advantages",), _OF_RLOO),
     Whitening("whiten", ("whitened",), by_name(_PADDING, _BY_SEQUENCE, BY_VARIANCE)),
 )

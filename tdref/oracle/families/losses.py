@@ -1,17 +1,22 @@
-"""The losses of deep Sarsa, DQN and Double DQN: their named faults, and the gradient of each.
+"""How to test the losses of deep Sarsa, DQN and Double DQN, and the known mistakes in them.
 
-The user's loss gets a linear network on one-hot states, in which each weight is one action value
-of one transition. The gradient of the weights then shows what each transition trains, and whether
-any gradient leaks into its target. It is kept as an array [transition, 4, action], whose middle
-axis is Q(s), Q(s′), Q⁻(s) and Q⁻(s′). Q⁻ is the target network.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
 
-A `Plan` describes possibly wrong code. A fault's *forms* are functions that change a plan's inputs,
-or replace a function that is called through `plan.run` (see `tdref.oracle.plan`).
+Losses are compared by their gradients, up to a positive factor (a `Scale`). The user's loss gets a
+linear network on one-hot states, in which each weight is one action value of one transition. The
+gradient of the weights then shows what each transition trains, and whether any gradient leaks into
+its target. It is kept as an array [transition, 4, action], whose middle axis is Q(s), Q(s′), Q⁻(s)
+and Q⁻(s′). Q⁻ is the target network.
+
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. `replacing(f, g)` is the form that runs g wherever `plan.run(f)` is called.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import combinations, product
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +24,11 @@ from numpy.typing import NDArray
 from tdref.arrays import Array
 from tdref.maths.control_steps import m_step_target
 from tdref.maths.steps import error
-from tdref.oracle.case import Case
+from tdref.oracle.case import Case, Input
 from tdref.oracle.diagnose.hypotheses import UNSCALED, Fault, Scale, by_name, forms, replacing
 from tdref.oracle.families import ends, targets, windows
 from tdref.oracle.families.base import Outputs
-from tdref.oracle.families.drawing.networks import NetworkCases
+from tdref.oracle.families.drawing.networks import DoubleNetworkCases, NetworkCases
 from tdref.oracle.families.drawing.scope import Scope
 from tdref.oracle.families.gradients import Loss, backward, fitted_scale
 from tdref.oracle.form import read_output
@@ -34,6 +39,7 @@ _ENTRY_NAMES = ("Q(s[{t}], {a})", "Q(s′[{t}], {a})", "Q⁻(s[{t}], {a})", "Q�
 _INDEX_OF = {"q_values": 0, "next_q": 1, "next_target_q": 3}
 _ONLINE_NETWORK, _TARGET_NETWORK = slice(0, 2), slice(2, 4)
 _TARGET_PARTS = ("reward", "discount", "value")  # A target is reward + discount · value.
+_USUAL_HUBER_LIMITS = (1, 0.5, 2, 5, 10)
 
 
 def _bootstrap(plan: Plan, selector: str, evaluator: str) -> tuple[str, NDArray]:
@@ -68,15 +74,11 @@ class NetworkLoss(Loss):
         return []
 
     def _selector_and_evaluator(self, case: Case) -> tuple[str, str]:
-        """The arrays that select the next action and that evaluate it."""
-        if "next_actions" in self.parameters:  # Sarsa.
-            return "next_actions", "next_q"
-        evaluator = "next_target_q" if "next_target_q" in case.rows else "next_q"
-        if self.parameters["target_network"].default is None:  # DQN.
-            return evaluator, evaluator
-        return "next_q", evaluator  # Double DQN.
+        """The names of the arrays that select the next action and that evaluate it."""
+        raise NotImplementedError
 
     def evaluate(self, plan: Plan) -> Outputs:
+        """The gradient of the plan's loss, computed by hand."""
         rows, batch = plan.case.rows, np.arange(plan.case.shape[0])
         evaluator, next_actions = plan.run(_bootstrap, *self._selector_and_evaluator(plan.case))
         actions, broadcast = rows["actions"][:, 0], plan.run(_broadcast_parts)
@@ -100,6 +102,7 @@ class NetworkLoss(Loss):
         return {"loss": gradient}
 
     def read(self, result: Array, arguments: dict[str, Array], case: Case) -> NDArray:
+        """The gradient of the loss that the user's function returned."""
         networks = [arguments[name] for name in self.trained if arguments.get(name) is not None]
         of_weights = backward(result, [network.weight for network in networks])
         gradient = np.zeros(_gradient_shape(case))
@@ -117,23 +120,27 @@ class NetworkLoss(Loss):
 
     def scales(self, expected: Callable[[], Outputs], got: Outputs, case: Case) -> list[Scale]:
         """The usual constants first, and then one that is fitted to this case."""
-        usual = [_scale(1, is_sum=True), _scale(2), _scale(2, is_sum=True)]
-        usual.append(_scale(2, per_action=True))
+        usual = [
+            _scale(1, is_sum=True),
+            _scale(2),
+            _scale(2, is_sum=True),
+            _scale(2, per_action=True),
+        ]
         fitted = fitted_scale(expected(), got)
         if fitted is None:
             return [UNSCALED, *usual]
-        others = [
-            _scale(fitted / _scale(1, is_sum, per_action).of(case), is_sum, per_action)
-            for per_action, is_sum in product((False, True), repeat=2)
-        ]
+        others = []
+        for per_action, is_sum in product((False, True), repeat=2):
+            constant = fitted / _scale(1, is_sum, per_action).of(case)
+            others.append(_scale(constant, is_sum, per_action))
         return [UNSCALED, *usual, *others]
 
     def error_growth(self, case: Case, has_fault: bool) -> float:
         """The mean divides each error by the batch size, unless a broadcast sums over it again."""
         return 2 if has_fault else 2 / case.shape[0]
 
-    def inputs(self, case: Case) -> dict[str, Any]:
-        """Test vectors hold action values in place of the states and the networks."""
+    def inputs(self, case: Case) -> dict[str, Input]:
+        """Exported test cases hold action values in place of the states and the networks."""
         unused = {"truncated", "target_q"} | ({"next_actions"} - self.parameters.keys())
         rows = {name: array[:, 0] for name, array in case.rows.items() if name not in unused}
         return rows | {"gamma": case.scalars["gamma"]}
@@ -164,6 +171,25 @@ class NetworkLoss(Loss):
 
     def hidden_rows(self, case: Case, asked: Collection[str]) -> set[str]:
         return {"next_actions", "steps"}.difference(asked) | {"target_q"}
+
+
+class SarsaLoss(NetworkLoss):
+    def _selector_and_evaluator(self, case: Case) -> tuple[str, str]:
+        return "next_actions", "next_q"
+
+
+class DQNLoss(NetworkLoss):
+    def _selector_and_evaluator(self, case: Case) -> tuple[str, str]:
+        """The target network does both. Without one, the trained network does."""
+        name = "next_target_q" if "next_target_q" in case.rows else "next_q"
+        return name, name
+
+
+class DoubleDQNLoss(NetworkLoss):
+    generator_class = DoubleNetworkCases
+
+    def _selector_and_evaluator(self, case: Case) -> tuple[str, str]:
+        return "next_q", "next_target_q"
 
 
 def _gradient_shape(case: Case) -> tuple[int, int, int]:
@@ -225,7 +251,7 @@ _OF_LOSSES = (
         "huber-loss",
         "the loss is a Huber loss, which clips the gradient of a large error",
         "square the error, unless you intend this common variant",
-        forms(_clip_errors, limit=(1, 0.5, 2, 5, 10)),
+        forms(_clip_errors, limit=_USUAL_HUBER_LIMITS),
     ),
 )
 _USES_MAX = targets.USES_MAX.with_forms(forms(_use_one_estimate, name=["next_q"]))
@@ -234,7 +260,7 @@ _DOUBLE_AS_PLAIN = targets.DOUBLE_AS_PLAIN.with_forms(
 )
 
 REFERENCES = (
-    NetworkLoss("sarsa_loss", ("loss",), by_name(_USES_MAX, *_OF_LOSSES)),
-    NetworkLoss("dqn_loss", ("loss",), by_name(*_OF_LOSSES)),
-    NetworkLoss("double_dqn_loss", ("loss",), by_name(_DOUBLE_AS_PLAIN, *_OF_LOSSES)),
+    SarsaLoss("sarsa_loss", ("loss",), by_name(_USES_MAX, *_OF_LOSSES)),
+    DQNLoss("dqn_loss", ("loss",), by_name(*_OF_LOSSES)),
+    DoubleDQNLoss("double_dqn_loss", ("loss",), by_name(_DOUBLE_AS_PLAIN, *_OF_LOSSES)),
 )

@@ -1,8 +1,17 @@
-"""V-trace and Retrace: their test cases, their named faults, and the numbers that each one gives.
+"""How to test V-trace and Retrace, and the known mistakes in them.
+
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
 
 Both are λ-returns whose terms are weighted by clipped importance ratios, so they reuse the faults
-of `sums.py`. A `Plan` describes possibly wrong code. A fault's *forms* are functions that change a
-plan's inputs, or replace a function that is called through `plan.run` (see `tdref.oracle.plan`).
+of `sums.py`. Ratios above 1 multiply rounding errors (`error_growth`), so a case in which they
+would hide a mistake is dropped.
+
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. `plan.with_stage(f, g)` makes it run g in place of f, and `evaluate` gives
+its result. `styles` are other right ways to write the code, in which a fault gives other numbers.
 """
 
 import numpy as np

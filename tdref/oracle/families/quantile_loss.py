@@ -1,8 +1,14 @@
-"""QR-DQN's quantile loss: its test cases, its named faults, and the gradient that each one gives.
+"""How to test QR-DQN's quantile loss, and the known mistakes in it.
 
-The loss is compared by its gradient in the predicted quantiles. A `Plan` describes possibly wrong
-code. Each fault here replaces one function that is called through `plan.run` (see
-`tdref.oracle.plan`).
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
+
+The loss is compared by its gradient in the predicted quantiles, up to a positive factor. `evaluate`
+computes that gradient by hand for a `Plan`, which holds a case and says which parts some code gets
+wrong. Each `Fault` has a name, a cause and a fix. Its `replacing(f, g)` says that the wrong code
+runs g wherever `plan.run(f)` is called. `error_growth` and `rounded_size` say how much rounding
+error to allow.
 """
 
 from collections.abc import Callable, Iterator, Mapping

@@ -1,17 +1,19 @@
-"""Compares code that subtracts a group's mean, and may divide by its standard deviation.
+"""Tests user code that subtracts a group's mean, and may divide by its standard deviation.
 
-GRPO, RLOO and whitening do this. Their named faults are in `groups.py`.
+GRPO, RLOO and whitening do this. `Standardizing` is the base class that says how a user's version
+is compared with tdref's own (the *reference*) on a generated input (a *case*).
 
 There is no single right result. Libraries divide the variance by n or by n − 1 (`ddof`), and add
 different small numbers ε. So an entry is accepted if it lies between the result for ε = 0 and the
 result for the largest usual ε, give or take rounding.
 
-Each part that can go wrong is a small function that is called through `plan.run`, so that a fault
-can replace it (see `tdref.oracle.plan`).
+Each part that can go wrong is a small function that is called through `plan.run`. A `Plan` holds a
+case, and may replace some of those functions to imitate known mistakes, which `groups.py` lists. A
+`Hypothesis` is a guess at which of those mistakes the user's code has.
 """
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,24 +25,23 @@ from tdref.oracle.families.base import Reference
 from tdref.oracle.form import EPSILON
 from tdref.oracle.plan import Plan
 
-_LARGEST_EPS = 1e-4
+_LARGEST_EPS = 1e-4  # Any ε from 0 to this is accepted.
 _USUAL_EPS = 1e-6
 # A group of equal scores should give 0. With scores below ½ and ε = 1e-6, float32 gives up to this
 # much, because it divides the mean's rounding error by ε. With ε = 1e-9 it gives up to 1.
 _MOST_NOISE_ON_EQUAL_SCORES = 0.15
 _EXACT_DENOMINATOR = 256  # The mean of equal multiples of 1/256 has no rounding error.
+_FEWEST_ROUNDINGS = 4  # Even a small group's mean may be off by this many machine epsilons.
 
 
 def entries(plan: Plan) -> NDArray:
     """The numbers to standardise."""
-    rows = plan.case.rows
-    return rows["scores"] if "scores" in rows else rows["values"]
+    return plan.case.rows["scores"]
 
 
 def members(plan: Plan) -> NDArray:
-    """Each entry's group id. In whitening, the kept entries are one group, and the rest another."""
-    rows = plan.case.rows
-    return rows["groups"] if "groups" in rows else rows.get("mask", np.ones(plan.case.shape, bool))
+    """Each entry's group id."""
+    return plan.case.rows["groups"]
 
 
 def whole_batch(plan: Plan) -> NDArray:
@@ -117,11 +118,9 @@ def _spread_statistics(plan: Plan) -> GroupStatistics:
 
 class Standardizing(Reference):
     on_request = ("eps",)
-
-    @property
-    def leaves_one_out(self) -> bool:
-        """RLOO does. It never divides by a standard deviation, so it has no `ddof`."""
-        return "ddof" not in self.parameters
+    # Whether a score's baseline is the mean of the other scores, as in RLOO. Such a method never
+    # divides by a standard deviation.
+    leaves_one_out: ClassVar[bool] = False
 
     @property
     def has_exact_cases(self) -> bool:
@@ -154,11 +153,12 @@ class Standardizing(Reference):
         epsilon: float,
         stated: Collection[str],
     ) -> tuple[NDArray, float] | None:
+        """`got` where it is acceptable, and elsewhere the result with the `ddof` that fits best."""
         plan = hypothesis.applied_to(self.plan(case))
         ddofs = [case.scalars.get("ddof", 1)] if "ddof" in stated else [1, 0]
         accepted = {ddof: self._is_accepted(plan, got, epsilon, ddof) for ddof in ddofs}
         best_ddof = max(ddofs, key=lambda ddof: self._only_compared(accepted[ddof], case).sum())
-        best_plan = plan._replace(case=case.with_scalars(ddof=best_ddof))
+        best_plan = plan._replace(case=plan.case.with_scalars(ddof=best_ddof))
         expected = self.evaluate(best_plan)[self.outputs[0]]
         # An accepted entry is returned as it is. So the allowance matters only to the report.
         allowance = epsilon * np.nan_to_num(np.abs(expected)).max()
@@ -179,9 +179,10 @@ class Standardizing(Reference):
     def _rounding_error(
         self, plan: Plan, got: NDArray, result_size: NDArray, epsilon: float, eps: float
     ) -> NDArray:
+        """How far rounding can move each entry of a right result."""
         spread = _spread_statistics(plan)
         # Relative to the entries. The error of a sum grows with the root of its length.
-        error_of_mean = epsilon * np.maximum(4, np.sqrt(spread.size))
+        error_of_mean = epsilon * np.maximum(_FEWEST_ROUNDINGS, np.sqrt(spread.size))
         input_size = spread.root_mean_square
         if spread_entries in plan.replaced:  # The mean is still that of the original entries.
             input_size = np.maximum(input_size, np.abs(plan.run(entries)).max())

@@ -1,21 +1,29 @@
-"""Discounted returns, λ-returns and GAE: their named faults, and the numbers that each one gives.
+"""How to test discounted returns, λ-returns and GAE, and the known mistakes in them.
 
-A `Plan` describes possibly wrong code, and a fault's *forms* are functions that change a plan (see
-`tdref.oracle.plan`). No wrong loop is written out here. Instead, `equivalent_arguments` moves the
-plan's mistakes into the rewards and next values, so that the right `tdref.lambda_returns` gives
-what the wrong code gives.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
 
-Right code keeps a running sum of either TD errors or returns. The two agree until there is a
-fault, so most faults have a form for each.
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. In a plan, `terminal` marks the steps that add no next value, and `stop`
+those at which the running sum stops. `plan.with_stage(f, g)` makes `plan.run(f)` call g instead.
+
+No wrong loop is written out here. Instead, `equivalent_arguments` moves the plan's mistakes into
+the rewards and next values, so that the right `tdref.lambda_returns` gives what the wrong code
+gives.
+
+Right code keeps a running sum of either TD errors or returns. The two agree until there is a fault,
+so most faults have a form for each.
 """
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 import tdref
-from tdref.oracle.case import Case
+from tdref.oracle.case import Case, Input
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import ends
 from tdref.oracle.families.base import Outputs, Reference
@@ -48,7 +56,7 @@ def from_next_values(plan: Plan) -> Plan:
     return plan.with_stage(_as_sum_of_errors, _as_sum_of_returns)
 
 
-def equivalent_arguments(plan: Plan) -> dict[str, Any]:
+def equivalent_arguments(plan: Plan) -> dict[str, Input]:
     """Arguments on which one of tdref's return functions computes the plan's returns."""
     bootstraps = np.where(plan.terminal, 0, plan.next_values)
     rewards, next_values = plan.run(_as_sum_of_errors, bootstraps)

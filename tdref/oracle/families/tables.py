@@ -1,36 +1,52 @@
-"""Tabular Sarsa, Q-learning and their relatives: their named faults, and the table that each gives.
+"""How to test tabular Sarsa, Q-learning and their relatives, and the known mistakes in them.
 
-These references replay a list of transitions and return the updated table. `Tables.evaluate` is
-one n-step learner that covers them all. It calls each part that can go wrong through `plan.run`,
-so that a fault can replace that part (see `tdref.oracle.plan`). A fault's *forms* are the ways
-in which people write it. Per-step arrays are [time, 1], so a step is read as `[t, 0]`.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
+
+These references replay a list of transitions and return the updated table. `Tables.evaluate` is one
+n-step learner that covers them all, and that can imitate each fault. A step's *window* is the steps
+whose rewards its update sums. Per-step arrays are [time, 1], so a step is read as `[t, 0]`.
+
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. `replacing(f, g)` is the form that runs g wherever `plan.run(f)` is called.
+In a plan, `terminal` marks the steps that add no next value, and `stop` those that end an episode.
 """
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from numpy.typing import NDArray
 
 from tdref.arrays import Array
 from tdref.maths import control_steps, steps
 from tdref.maths.tabular import epsilon_greedy
-from tdref.oracle.case import Case
+from tdref.oracle.case import Case, Input
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import ends, targets, windows
 from tdref.oracle.families.base import Outputs, Reference, with_shape
-from tdref.oracle.families.drawing.tables import MOST_AMPLIFICATION, TableCases
+from tdref.oracle.families.drawing.tables import MOST_AMPLIFICATION, TableCases, TwoTableCases
 from tdref.oracle.form import read_output
 from tdref.oracle.plan import Plan, Stage
 
 _UPDATED, _OTHER = 0, 1  # Double Q-learning's two tables, relative to the step's coin.
+# Cases are chosen so that right code is stable on them. Code with a fault may be less so, and is
+# allowed this many times more rounding error.
+_EXTRA_ROOM_FOR_FAULTS = 4
+# What indexes a table of state values, one of action values, and a pair of those.
+_INDICES_BY_DIMENSIONS = {
+    1: ("states",),
+    2: ("states", "actions"),
+    3: ("coins", "states", "actions"),
+}
 
 
 def entry_of(plan: Plan, table: NDArray, t: int) -> tuple[int, ...]:
     """The index of the table's entry that step t updates."""
-    names = {1: ["states"], 2: ["states", "actions"], 3: ["coins", "states", "actions"]}
-    return tuple(plan.case.rows[name][t, 0] for name in names[table.ndim])
+    return tuple(plan.case.rows[name][t, 0] for name in _INDICES_BY_DIMENSIONS[table.ndim])
 
 
 def next_value(plan: Plan, table: NDArray, t: int) -> float:
@@ -84,7 +100,8 @@ def _flushes(plan: Plan) -> NDArray:
 
 @dataclass(frozen=True)
 class Tables(Reference):
-    # How the next state is valued.
+    # How the next state is valued: by the action taken, the maximum, a table of state values, the
+    # ε-greedy mean, or Double Q-learning's two tables.
     bootstrap: Literal["taken", "max", "state", "mean", "double"] = "taken"
 
     generator_class = TableCases
@@ -100,7 +117,7 @@ class Tables(Reference):
     def per_step_names(self) -> list[str]:
         return []
 
-    def arguments(self, case: Case) -> dict[str, Any]:
+    def arguments(self, case: Case) -> dict[str, Input]:
         arguments = super().arguments(case) | {"transitions": case.raw("transitions")}
         if "coins" in arguments:
             arguments["coins"] = arguments["coins"][:, 0]
@@ -129,8 +146,7 @@ class Tables(Reference):
         length, alpha = case.shape[0], case.scalars["alpha"]
         amplification = min(MOST_AMPLIFICATION, 1 + MOST_AMPLIFICATION * length * alpha)
         worst_case = amplification * length
-        # Only the right method is known to be stable on the case, so it needs less room.
-        return worst_case if has_fault else worst_case / 4
+        return worst_case if has_fault else worst_case / _EXTRA_ROOM_FOR_FAULTS
 
     def read(self, result: Array, arguments: dict[str, Array], case: Case) -> NDArray:
         return with_shape(read_output(result), case.tables[self.table].shape)
@@ -143,6 +159,10 @@ class Tables(Reference):
 
     def hidden_rows(self, case: Case, asked: Collection[str]) -> set[str]:
         return {"actions", "next_actions"} if self.bootstrap == "state" else set()
+
+
+class TwoTables(Tables):
+    generator_class = TwoTableCases
 
 
 def _drop_steps(plan: Plan, kind: str) -> Plan:
@@ -198,7 +218,7 @@ REFERENCES = (
     Tables("sarsa", ("table",), by_name(USES_MAX, *AT_ENDS, *_OF_WINDOWS)),
     Tables("q_learning", ("table",), by_name(*AT_ENDS, *_OF_WINDOWS), bootstrap="max"),
     Tables("expected_sarsa", ("table",), by_name(USES_MAX, *AT_ENDS), bootstrap="mean"),
-    Tables(
+    TwoTables(
         "double_q_learning", ("table",), by_name(_DOUBLE_AS_PLAIN, *AT_ENDS), bootstrap="double"
     ),
 )

@@ -1,11 +1,21 @@
-"""Sarsa, Q-learning and related targets: their named faults, and the numbers that each one gives.
+"""How to test Sarsa, Q-learning and related targets on arrays, and the known mistakes in them.
 
-These targets first reduce a state's action values to one value, such as their maximum. After
-that they are ordinary n-step returns or λ-returns, and so have those faults too.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
 
-A `Plan` describes possibly wrong code, and a fault's *forms* are functions that change a plan (see
-`tdref.oracle.plan`). The forms here edit the action values, so that the right reduction gives
+These targets first reduce a state's action values to one value, such as their maximum. After that
+they are ordinary n-step returns (`windows.py`) or λ-returns (`sums.py`), and so have those faults
+too.
+
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. The forms here edit the action values, so that the right reduction gives
 what the wrong code gives. For example, ignoring `legal` is the same as making every action legal.
+Such a fault is marked `early`, so that it is applied before other changes.
+
+A case's `rows` are its [time, batch] arrays. `SUCCESSORS` maps the name of an array, such as
+`q_values`, to that of the next state's, such as `next_q`.
 """
 
 from collections.abc import Callable
@@ -19,13 +29,13 @@ from tdref.oracle.case import SUCCESSORS, Case
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
 from tdref.oracle.families import sums
 from tdref.oracle.families.base import Outputs
-from tdref.oracle.families.drawing.action_values import ActionValueCases
+from tdref.oracle.families.drawing.action_values import ActionValueCases, DoubleActionValueCases
 from tdref.oracle.families.drawing.generator import CaseGenerator
 from tdref.oracle.families.windows import OF_WINDOWS, Windows, window
 from tdref.oracle.plan import Plan, next_rows
 
-# The function that values a state from each set of inputs. The first whose inputs a case has is
-# used. A scripted environment gets only the case, so the case itself must be enough to decide.
+# For each function that values a state, the inputs that it needs. The first whose inputs a case
+# has is used, because `tdref.pipelines` must value the states of a case that a user hands to it.
 _REQUIRED_INPUTS = {
     "double_q_targets": {"next_q", "next_target_q"},
     "expected_sarsa_targets": {"next_q", "next_policy"},
@@ -89,6 +99,10 @@ class Targets(Windows):
         return {"returns": plan.run(window)}
 
 
+class DoubleTargets(Targets):
+    generator_class = DoubleActionValueCases
+
+
 class QLambda(sums.Returns):
     generator_class = ActionValueCases
     derived = ()
@@ -150,15 +164,15 @@ _OF_Q_LAMBDA = by_name(
 )
 
 
-def _n_step_targets(name: str, *own_faults: Fault) -> Targets:
+def _n_step_targets(name: str, *own_faults: Fault, family: type[Targets] = Targets) -> Targets:
     faults = by_name(*own_faults, *sums.AT_ENDS, *OF_WINDOWS)
-    return Targets(name, ("returns",), faults, label="targets")
+    return family(name, ("returns",), faults, label="targets")
 
 
 REFERENCES = (
     _n_step_targets("sarsa_targets", USES_MAX),
     _n_step_targets("q_learning_targets", ILLEGAL_ACTION),
     _n_step_targets("expected_sarsa_targets", USES_MAX),
-    _n_step_targets("double_q_targets", ILLEGAL_ACTION, DOUBLE_AS_PLAIN),
+    _n_step_targets("double_q_targets", ILLEGAL_ACTION, DOUBLE_AS_PLAIN, family=DoubleTargets),
     QLambda("q_lambda_returns", ("returns",), _OF_Q_LAMBDA),
 )

@@ -1,17 +1,21 @@
-"""Per-token rewards for RLHF: their named faults, and the numbers that each one gives.
+"""How to test the per-token rewards of RLHF, and the known mistakes in them.
 
-Each kept token's reward is minus a KL penalty, and a sequence's last kept token also gets its
-score. `TokenRewards.evaluate` calls each part that can go wrong through `plan.run`, so that a
-fault can replace that part (see `tdref.oracle.plan`). Arrays are [token, sequence].
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
+
+Each kept (unmasked) token's reward is minus a KL penalty, and a sequence's last kept token also
+gets its score. Arrays are [token, sequence]. `evaluate` computes those rewards for a `Plan`, which
+holds a case and says which parts some code gets wrong. Each `Fault` has a name, a cause and a fix.
+Its `replacing(f, g)` says that the wrong code runs g wherever `plan.run(f)` is called.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tdref.oracle.case import Case
+from tdref.oracle.case import Case, Input
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, replacing
 from tdref.oracle.families.base import Outputs
 from tdref.oracle.families.tokens import MaskedReference
@@ -40,10 +44,10 @@ class TokenRewards(MaskedReference):
     def form(self, layout: str, array: str, dtype: str, device: str | None) -> Form:
         return replace(super().form(layout, array, dtype, device), per_sequence=("scores",))
 
-    def arguments(self, case: Case) -> dict[str, Any]:
+    def arguments(self, case: Case) -> dict[str, Input]:
         return super().arguments(case) | {"scores": case.rows["scores"][-1]}
 
-    def inputs(self, case: Case) -> dict[str, Any]:
+    def inputs(self, case: Case) -> dict[str, Input]:
         return super().inputs(case) | {"scores": case.rows["scores"][-1, 0]}
 
     def evaluate(self, plan: Plan) -> Outputs:

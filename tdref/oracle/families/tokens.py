@@ -1,19 +1,26 @@
-"""GAE and returns over the tokens of a language model: their named faults, and the numbers of each.
+"""How to test GAE and returns over the tokens of a language model, and the known mistakes in them.
 
-Right code skips the tokens where `mask` is false. That equals ordinary GAE in which each masked
-token has γ = λ = 1, a TD error of 0, and the value of the next kept token. So the tokens are
-rewritten as such a rollout, and `sums.py` computes the result.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
 
-A `Plan` describes possibly wrong code, and a fault's *forms* are functions that change a plan (see
-`tdref.oracle.plan`). Most forms here rewrite the masked tokens in another, wrong way.
+Right code keeps the tokens where `mask` is true, and skips the others. That equals ordinary GAE in
+which each masked token has γ = λ = 1, a TD error of 0, and the value of the next kept token. So the
+tokens are rewritten as such a rollout, and `sums.py` computes the result. Arrays are [token,
+sequence].
+
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. Most forms here rewrite the masked tokens in another, wrong way. In a plan,
+`terminal` marks the tokens that add no next value, and `stop` those at which the running sum stops.
 """
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tdref.oracle.case import FLAGS, Case
+from tdref.oracle.case import FLAGS, Case, Input
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms
 from tdref.oracle.families import ends, sums
 from tdref.oracle.families.base import Outputs, Reference
@@ -106,7 +113,7 @@ class Tokens(MaskedReference, sums.Returns):
     generator_class = TokenCases
     on_request = ("next_values", "terminated", "truncated")
 
-    def arguments(self, case: Case) -> dict[str, Any]:
+    def arguments(self, case: Case) -> dict[str, Input]:
         arguments = super().arguments(case)
         if "next_values" not in arguments or "truncated" not in arguments:  # Both, or neither.
             arguments.pop("next_values", None)
@@ -208,9 +215,8 @@ _STALE_LAST_VALUE = ends.STALE_LAST_VALUE.with_forms(
 def _discount_from_start(plan: Plan, counts_masked_tokens: bool) -> Plan:
     if counts_masked_tokens:
         plan = _rewrite_masked_tokens(plan, values="zeroed", rewards="zeroed", gaps="steps")
-    discount_so_far = np.vstack([np.ones(plan.case.shape[1]), np.asarray(plan.gamma)[:-1]]).cumprod(
-        0
-    )
+    earlier_gammas = np.vstack([np.ones(plan.case.shape[1]), np.asarray(plan.gamma)[:-1]])
+    discount_so_far = earlier_gammas.cumprod(0)
 
     def outputs(plan: Plan, returns: NDArray) -> Outputs:
         return sums.outputs(plan, discount_so_far * returns)

@@ -1,17 +1,31 @@
-"""Tabular methods with eligibility traces: their named faults, and the table that each one gives.
+"""How to test tabular methods with eligibility traces, and the known mistakes in them.
 
-`Traces.evaluate` is one learner that covers TD(λ), Sarsa(λ), Watkins's Q(λ) and true online TD(λ).
-It calls each part that can go wrong through `plan.run`, so that a fault can replace that part (see
-`tdref.oracle.plan`). Per-step arrays are [time, 1], so a step is read as `[t, 0]`.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
+
+`Traces.evaluate` is one learner that covers TD(λ), Sarsa(λ), Watkins's Q(λ) and true online TD(λ),
+and that can imitate each fault. Per-step arrays are [time, 1], so a step is read as `[t, 0]`.
+
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. `replacing(f, g)` is the form that runs g wherever `plan.run(f)` is called.
+In a plan, `terminal` marks the steps that add no next value, and `stop` those after which the
+traces are reset. `styles` are other right ways to write the code, in which a fault gives other
+numbers.
 """
+
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tdref.maths import control_steps
+from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import ends, sums, tables
 from tdref.oracle.families.base import Outputs
+from tdref.oracle.families.drawing.tables import TraceCases
 from tdref.oracle.plan import Change, Plan
 
 
@@ -50,14 +64,15 @@ def _is_greedy(plan: Plan, action_values: NDArray, action: int) -> bool:
 
 
 class Traces(tables.Tables):
-    @property
-    def _is_watkins(self) -> bool:
-        return self.bootstrap == "max"
+    generator_class = TraceCases
+    cuts_traces: ClassVar[bool] = False  # Whether an action that is not greedy zeroes the traces.
+
+    def kind_of_trace(self, case: Case) -> str:
+        return case.scalars["trace"]
 
     def evaluate(self, plan: Plan) -> Outputs:
-        rows, scalars, table = plan.case.rows, plan.case.scalars, plan.case.tables[self.table]
-        # Only true online TD(λ) has no `trace` option. Its traces are Dutch.
-        kind, alpha = scalars.get("trace", "dutch"), scalars["alpha"]
+        rows, table = plan.case.rows, plan.case.tables[self.table]
+        kind, alpha = self.kind_of_trace(plan.case), plan.case.scalars["alpha"]
         gamma_of_traces = plan.run(sums.sum_discount)
         forgets_old_value = plan.run(_forgets_old_value)[:, 0]
         tests_for_exploration = plan.run(_tests_for_exploration)[:, 0]
@@ -78,27 +93,36 @@ class Traces(tables.Tables):
             )
 
             traces = np.zeros_like(decayed) if stop else decayed
-            if self._is_watkins and tests_for_exploration[t]:
+            if self.cuts_traces and tests_for_exploration[t]:
                 tested = plan.run(_table_for_greedy_test, before, table)
                 next_state, next_action = rows["next_states"][t, 0], rows["next_actions"][t, 0]
                 if not plan.run(_is_greedy, tested[next_state], next_action):
                     traces = np.zeros_like(traces)
         return {"table": table}
 
+
+class Watkins(Traces):
+    cuts_traces = True
+
     def styles(self, asked: frozenset[str]) -> tuple[Change, ...]:
-        """Choices at an episode's end, which matter only if a fault lets the traces survive it."""
-        if self._is_watkins:
-            return replacing(
-                _tests_for_exploration,
-                lambda plan: ~plan.terminal,
-                lambda plan: ~ends.rows_of(plan, "ended"),
-            )
-        if "trace" not in self.parameters:  # True online TD(λ).
-            return replacing(
-                _forgets_old_value,
-                lambda plan: _forgets_old_value(plan) | ends.rows_of(plan, "ended"),
-            )
-        return ()
+        """Right code may skip its greedy test at an end. That shows only if traces survive it."""
+        return replacing(
+            _tests_for_exploration,
+            lambda plan: ~plan.terminal,
+            lambda plan: ~ends.rows_of(plan, "ended"),
+        )
+
+
+class TrueOnline(Traces):
+    def kind_of_trace(self, case: Case) -> str:
+        return "dutch"
+
+    def styles(self, asked: frozenset[str]) -> tuple[Change, ...]:
+        """Code whose traces wrongly survive an end may still reset its old value there."""
+        return replacing(
+            _forgets_old_value,
+            lambda plan: _forgets_old_value(plan) | ends.rows_of(plan, "ended"),
+        )
 
 
 _OF_TRACES = (
@@ -142,7 +166,7 @@ _OF_WATKINS = (
 
 REFERENCES = (
     Traces("sarsa_lambda", ("table",), by_name(tables.USES_MAX, *_OF_TRACES)),
-    Traces("watkins_q_lambda", ("table",), by_name(*_OF_TRACES, *_OF_WATKINS), bootstrap="max"),
+    Watkins("watkins_q_lambda", ("table",), by_name(*_OF_TRACES, *_OF_WATKINS), bootstrap="max"),
     Traces("td_lambda", ("table",), by_name(*_OF_TRACES), bootstrap="state"),
-    Traces("true_online_td_lambda", ("table",), by_name(*_OF_TRACES), bootstrap="state"),
+    TrueOnline("true_online_td_lambda", ("table",), by_name(*_OF_TRACES), bootstrap="state"),
 )

@@ -1,8 +1,17 @@
-"""TD errors and n-step returns: their named faults, and the numbers that each one gives.
+"""How to test TD errors and n-step returns, and the known mistakes in them.
 
-A step's *window* is the n steps whose rewards it sums. An episode's end, or the rollout's, makes
-it shorter. A `Plan` describes possibly wrong code. A fault's *forms* are functions that change a
-plan's inputs or replace its function `window` (see `tdref.oracle.plan`).
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
+user's numbers.
+
+A step's *window* is the n steps whose rewards it sums. An episode's end, or the rollout's, makes it
+shorter.
+
+A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
+its *forms*: one function for each way to write the mistake, which turns the plan of right code into
+that of the wrong code. `forms(f, x=(a, b))` makes one form for each value of x. The forms here
+change a plan's flags, or replace the function `window` through `plan.with_stage`. `evaluate` gives
+a plan's result, and `error_growth` says how much rounding error to allow.
 """
 
 import numpy as np
@@ -57,8 +66,9 @@ def _misdiscount(plan: Plan, uses_power_n: bool, kind: str) -> Plan:
         arguments = sums.equivalent_arguments(plan)
         arguments["next_values"] = np.where(ends.rows_of(plan, kind), arguments["next_values"], 0)
         arguments["rewards"] = np.zeros_like(arguments["next_values"])
-        discounted = tdref.n_step_returns(**arguments | {"gamma": plan.gamma}, n=n)
-        undiscounted = tdref.n_step_returns(**arguments | {"gamma": 1.0}, n=n)
+        del arguments["gamma"]
+        discounted = tdref.n_step_returns(**arguments, gamma=plan.gamma, n=n)
+        undiscounted = tdref.n_step_returns(**arguments, gamma=1.0, n=n)
         wrong_discount = plan.gamma**n if uses_power_n else plan.gamma
         return original_window(plan) - discounted + wrong_discount * undiscounted
 

@@ -1,11 +1,18 @@
-"""Test cases for targets that take the maximum or the mean of the next state's action values.
+"""Generates test inputs for targets that take a maximum or a mean of the next action values.
 
-Two things need care. Where the best actions tie, a right function may pick any of them. And code
-often hides illegal actions under a large negative number, which is right only while the real
-values stay above that number.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). Two things need care here. Where the best actions tie, a right function
+may pick any of them. And code often hides illegal actions under a large negative number, which is
+right only while the real values stay above that number.
+
+The hooks of `CaseGenerator` are overridden here: an `Outline` is a case's shape and settings before
+its numbers are drawn, `constrain` edits a case until it has only one right answer, and
+`family_not_covered` lists for the report what was not tested. `scope.asked` holds the names of the
+inputs that the user's function takes.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,14 +46,13 @@ def with_equal_scores_at_ties(case: Case) -> Case:
 
 
 class ActionValueCases(EpisodeCases):
-    @property
-    def is_double(self) -> bool:
-        """Whether one estimate picks the next action and another one scores it."""
-        return self.is_required("next_target_q")
+    # Whether one estimate picks the next action and another one scores it.
+    is_double: ClassVar[bool] = False
 
     def draw_array(
         self, name: str, shape: Shape, sizes: dict[str, int], outline: Outline, numbers: Numbers
     ) -> NDArray:
+        """Beside illegal actions, rewards and action values get a smaller largest size."""
         if "legal" not in self.scope.asked or ARGUMENTS[name].kind is not TERM:
             return super().draw_array(name, shape, sizes, outline, numbers)
         exponent = numbers.largest_exponent
@@ -71,10 +77,14 @@ class ActionValueCases(EpisodeCases):
         if self.is_double:
             yield TIES_NOT_COVERED
         if "legal" in cases[0].rows:
-            bound = max(0.0, *(-_lowest_value_beside_illegal_action(case) for case in cases))
+            lowest = min(map(_lowest_value_beside_illegal_action, cases))
             for name in cases[0].terms():
                 if name.startswith("next"):
-                    yield f"`{name}` beyond ±{bound:.0f}"
+                    yield f"`{name}` beyond ±{abs(lowest):.0f}"
+
+
+class DoubleActionValueCases(ActionValueCases):
+    is_double = True
 
 
 def _lowest_value_beside_illegal_action(case: Case) -> float:

@@ -1,6 +1,9 @@
-"""Phrases for the "Not covered" line of a report, read from the test cases that really ran.
+"""Phrases for the "Not covered" line of a report, which tells the user what was not tested.
 
-Each function yields situations that never arose, such as "more than 300 actions".
+`tdref.check` tests a user's function on generated inputs (*cases*). Each function here reads the
+cases that really ran, and yields situations that never arose, such as "more than 300 actions". A
+case's arrays are [time, batch]. A *column* is one entry of the batch, and a *row* is one step of
+one column.
 """
 
 from collections.abc import Iterator, Sequence

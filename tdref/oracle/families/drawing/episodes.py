@@ -1,7 +1,15 @@
-"""Test cases that are rollouts of an environment, with episodes that terminate or are truncated.
+"""Generates test inputs that are rollouts, with episodes that terminate or are truncated.
 
-A function can only be expected to handle an episode end that its inputs show. So the ends that
-are drawn depend on which inputs it takes, and the report says which ends were left out.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). A function can only be expected to handle an episode end that its inputs
+show. So the ends that are drawn depend on which inputs it takes, and the report says which ends
+were left out.
+
+The hooks of `CaseGenerator` are overridden here: an `Outline` is a case's shape and settings before
+its numbers are drawn, `constrain` edits a case until it has only one right answer, and
+`family_not_covered` lists for the report what was not tested. `scope.sees(...)` says whether the
+user's function can read one of the named inputs. A *view* is such an input, which may be computed
+from others, as `dones` is from the two flags.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,14 +1,18 @@
-"""Draws the test cases on which `tdref.check` compares a user's function with a reference.
+"""Generates the test inputs on which `tdref.check` compares a user's function with tdref's own.
 
-A case is made in three stages:
+tdref's own function is the *reference*, and one set of inputs is a *case*. A case holds `rows`
+(arrays that are [time, batch]), `tables` (other arrays) and `scalars`. It is made in three stages:
 
-1. An outline gives its shape, its episode ends and its rates (`outlines.py`).
+1. An *outline* gives its shape, its episode ends, γ, λ and the style of its numbers.
 2. Each argument of the reference is drawn at random, by its entry in `tdref.arguments`.
 3. `constrain` edits or rejects the case, so that it has only one right answer. For example,
    a function that is not given the flags gets no episode ends that it could not know of.
 
-`CaseGenerator` does this for any reference. Each family of references has a subclass that adds
-its own rules, and that says what its cases do not cover.
+The `Scope` says which inputs the user's function takes (`asked`), and which parameters the user
+keeps at one value (`fixed`).
+
+`CaseGenerator` works for any reference. Each *family* of related references has a subclass that
+adds its own rules, and that tells the report what its cases do not cover.
 """
 
 import inspect
@@ -23,7 +27,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdref.arguments import ARGUMENTS, CHOICE, OBJECT, OPTIONS
-from tdref.oracle.case import SUCCESSORS, Case
+from tdref.oracle.case import SUCCESSORS, Case, Input
 from tdref.oracle.families.drawing import coverage
 from tdref.oracle.families.drawing.numbers import Numbers, Shape
 from tdref.oracle.families.drawing.outlines import (
@@ -38,6 +42,9 @@ from tdref.oracle.families.drawing.scope import CRITIC_VIEWS, Scope
 
 _TRIES = 4  # An outline is skipped if this many cases drawn from it are all rejected.
 _MOST_ENTRIES = 2**23  # In one array. If the user pins large sizes, cases are shortened to fit.
+# Some environments return whole rewards as `int`. So does one in this many ordinary cases, if the
+# user's code plays them as an environment.
+_INTEGER_REWARDS_EVERY = 3
 # Arrays are drawn and shown in this order, and any others after them.
 _FIRST_ARRAYS = ("rewards", *(name for pair in SUCCESSORS.items() for name in pair))
 
@@ -111,7 +118,7 @@ class CaseGenerator:
     def cases(self) -> Iterator[Case]:
         rng = np.random.default_rng(self.scope.seed)
         max_steps, names = self.max_steps(), self.array_names()
-        has_further_axes = any(further_axes(name) or name == "states" for name in names)
+        has_further_axes = any(further_axes(name) or ARGUMENTS[name].into for name in names)
         outliner = Outliner(self.end_kinds(), max_steps, has_further_axes, self.scope, rng)
         for turn, outline in enumerate(self._all_outlines(outliner)):
             if self.skips(outline):
@@ -194,9 +201,10 @@ class CaseGenerator:
             if name in scalars:
                 rows[name] = numbers.per_step(name, scalars.pop(name), outline.ends.shape)
 
-        # Some environments return whole rewards as `int`, so a pipeline meets those too.
         integer_rewards = (
-            self.scope.is_pipeline and outline.style in ("eighths", "normal") and turn % 3 == 2
+            self.scope.is_pipeline
+            and outline.style in ("eighths", "normal")
+            and (turn + 1) % _INTEGER_REWARDS_EVERY == 0
         )
         case = Case(rows, scalars, tables, self.scope.form, integer_rewards)
         case = self.arrange(case, outline, turn, numbers)
@@ -212,7 +220,7 @@ class CaseGenerator:
         return sorted(set(names), key=order.index)
 
     def needed_arrays(self) -> list[str]:
-        names = []
+        names: list[str] = []
         for name in self._parameter_names:
             is_fixed_array = np.ndim(self.scope.fixed.get(name, 0)) > 0
             if self.varies(name) or is_fixed_array:
@@ -245,7 +253,7 @@ class CaseGenerator:
         """Relate the arrays to one another, after each was drawn independently."""
         return case
 
-    def _draw_scalars(self, outline: Outline, numbers: Numbers) -> dict:
+    def _draw_scalars(self, outline: Outline, numbers: Numbers) -> dict[str, Input]:
         names = [
             name
             for name in self._parameter_names

@@ -1,8 +1,15 @@
-"""Test cases for GRPO and RLOO: scores, and for each score the id of its group (its prompt).
+"""Generates test inputs for GRPO and RLOO: scores, and the id of each score's group (its prompt).
 
-The groups are as irregular as the function can know of. If it takes `groups`, the ids are
-unsorted and the sizes uneven. If it takes `group_size`, each group is a block of that size. If it
-takes neither, each column is one group.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). The groups are as irregular as the function can know of. If it takes
+`groups`, the ids are unsorted and the sizes uneven. If it takes `group_size`, each group is a block
+of that size. If it takes neither, each column is one group.
+
+The hooks of `CaseGenerator` are overridden here: an `Outline` is a case's shape and settings before
+its numbers are drawn, `constrain` edits a case until it has only one right answer, and
+`family_not_covered` lists for the report what was not tested. `scope.asked` holds the names of the
+inputs that the user's function takes. `scope.fixed` holds those that the user keeps at one value,
+and `scope.stated` holds both.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,6 +29,12 @@ _USUAL_GROUP_SIZES = (4, 8, 16)
 _LARGEST_BLOCK = 64
 _FEWEST_BLOCKS = 3  # With a fixed group size, a case has this many groups if it can.
 _ID_SPACING = 7  # Ids are labels, so they need not be consecutive.
+_FIRST_STEPS = 4  # Cases up to this length run first, so that the first failure is easy to read.
+_COUNTS_OF_EQUAL_SCORES = (MEDIUM_STEPS, *range(3, 17))  # Only some give a rounded mean.
+_DIVISIBLE_LENGTHS = (6, 12, 48)  # These can be split into equal groups in many ways.
+# The mean sizes of uneven groups. Small ones often leave a score alone in its group.
+_MEAN_SIZES, _MEAN_SIZES_IN_LONG_CASES = (1.5, 3, 3, 2), (1.5, 3, 3, 16)
+_LONG_CASE = 32  # With more scores than this, there is room for two groups of 16.
 
 
 class GroupCases(CaseGenerator):
@@ -33,14 +46,12 @@ class GroupCases(CaseGenerator):
 
     def standard_outlines(self, outliner: Outliner) -> Iterator[Outline]:
         outlines = list(outliner.standard())
-        # Whether the mean of equal scores is rounded depends on their number, so try many.
-        for steps in (MEDIUM_STEPS, *range(3, 17)):
+        for steps in _COUNTS_OF_EQUAL_SCORES:
             outlines.append(Outline(np.zeros((steps, 1), int), style="constant"))
-        # These lengths can be split into equal groups in many ways.
-        for steps in (6, 12, 48):
+        for steps in _DIVISIBLE_LENGTHS:
             outlines.append(Outline(np.zeros((steps, 1), int), style="ties"))
             outlines.append(Outline(np.zeros((steps, 1), int), style="normal"))
-        return iter(sorted(outlines, key=lambda outline: len(outline.ends) > 4))  # Short first.
+        return iter(sorted(outlines, key=lambda outline: len(outline.ends) > _FIRST_STEPS))
 
     def adapt_outline(self, outline: Outline) -> Outline:
         """With a fixed group size, make the length a multiple of it."""
@@ -65,10 +76,11 @@ class GroupCases(CaseGenerator):
             return rng.permuted(ids, axis=0) if "groups" in self.scope.asked else ids
         if is_one_group or not self.scope.sees("groups"):
             return _ids_in_blocks(shape, steps)
-        mean_size = rng.choice([1.5, 3, 3, 16 if steps > 32 else 2])
+        mean_size = rng.choice(_MEAN_SIZES_IN_LONG_CASES if steps > _LONG_CASE else _MEAN_SIZES)
         return _ID_SPACING * rng.integers(1 + steps // mean_size, size=shape)
 
     def constrain(self, case: Case) -> Case | None:
+        """Keep to groups of one size, unless the function can know of others."""
         scope, steps = self.scope, case.shape[0]
         if scope.sees("groups") and "group_size" not in scope.stated:
             return case

@@ -1,7 +1,14 @@
-"""Test cases of token sequences, where `mask` is true for the tokens that count.
+"""Generates test inputs of token sequences, where `mask` is true for the tokens that count.
 
-The other tokens are padding at a sequence's sides, or gaps inside it, such as a tool's output.
-In a packed case, several sequences lie in one column, and flags mark the last token of each.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). The masked tokens are padding at a sequence's sides, or gaps inside it,
+such as a tool's output. In a *packed* case, several sequences lie in one column, and flags mark the
+last token of each. Arrays are [token, column].
+
+The hooks of `CaseGenerator` are overridden here: an `Outline` is a case's shape and settings before
+its numbers are drawn, `constrain` edits a case until it has only one right answer, and
+`family_not_covered` lists for the report what was not tested. `scope.asked` holds the names of the
+inputs that the user's function takes. A *view* is such an input, which may be computed from others.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,9 @@
 """Draws the random numbers of one test case: rewards, values, probabilities, flags and so on.
 
-What is drawn for an argument follows from its kind in `tdref.arguments`. Each case has a style,
-which says what its rewards and values look like:
+A *case* is one generated input, on which `tdref.check` compares a user's function with tdref's own.
+What is drawn for an argument follows from its kind in the table `tdref.arguments`, where TERM means
+a reward or a value, and GRID means the atoms of a distribution. Each case has a *style*, which says
+what its rewards and values look like:
 
     eighths       odd multiples of 1/8, which every dtype holds exactly
     ties          only 1 and 2, so that maxima tie
@@ -20,7 +22,19 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tdref.arguments import ARGUMENTS, COUNT, FLAG, GRID, PROBABILITY, RATE, RATIO, ROWS, SIZE, TERM
+from tdref.arguments import (
+    ARGUMENTS,
+    COUNT,
+    FLAG,
+    GRID,
+    PROBABILITY,
+    RATE,
+    RATIO,
+    ROWS,
+    SIZE,
+    TERM,
+    Argument,
+)
 from tdref.oracle.form import EPSILON, Form
 
 Shape = tuple[int, ...]
@@ -48,13 +62,33 @@ UNIFORMLY_LARGE = ("large mixed", "large positive", "large negative")
 _EXACT_STYLES = ("eighths", "ties", "single one")  # Their ratios and probabilities are eighths.
 _CONSTANT = 0.35  # Unlike with 0 or 1, the mean of several copies has a rounding error.
 _STEPS_OF_FULL_VARIATION = 8  # In a longer case, a rate for each step varies less.
+# Large numbers are about 2 to this power. Their sums and squares must not overflow.
+_LARGEST_EXPONENT, _LARGEST_EXPONENT_IN_FLOAT16 = 40, 4
+_LARGEST_EXPONENT_OF_RATIOS = 14  # float16 holds 2 to this power, and its reciprocal.
+_FINEST_PROBABILITY = 2**-20  # float32 adds up multiples of this without rounding.
+_SPAN_OF_ATOMS = 6  # At least. That is about the range of ordinary rewards.
+# The chances below are far from 0 and 1, so that even a short case has both outcomes.
+_NONZERO_CHANCE = 0.4  # Of a "sparse" reward or value.
+_NONZERO_RATIO_CHANCE = 0.7  # Of a "sparse" importance ratio. A ratio of 0 cuts the trace.
+_LEGAL_CHANCE = 0.4
+# One of these is picked for a whole array of flags, so that long runs of both values occur.
+_FLAG_CHANCES = (0.15, 0.5, 0.85)
+_SPREADS_OF_LOG_RATIOS = (0.2, 2, 8)  # From nearly on-policy to far off-policy.
+_SPREADS_OF_LOGITS = (0.1, 1, 6)  # From nearly uniform to nearly certain.
+
+
+def _every_count(argument: Argument) -> NDArray[np.int_]:
+    """The whole numbers from the argument's smallest sample value to its largest."""
+    samples = np.array(argument.samples)
+    return np.arange(samples.min(), samples.max() + 1)
 
 
 @dataclass(frozen=True)
 class Numbers:
-    """Draws in one style. The dtype of `form` holds each entry of an array exactly.
+    """Draws numbers in one style.
 
     Attributes:
+        form: Has the dtype that the user's function gets, which holds each drawn entry exactly.
         whole_range: Whether a parameter may lie anywhere between its usual values.
     """
 
@@ -65,8 +99,7 @@ class Numbers:
 
     @property
     def largest_exponent(self) -> int:
-        """Large numbers are about 2 to this power. Their sums and squares must not overflow."""
-        return 4 if self.form.dtype == "float16" else 40
+        return _LARGEST_EXPONENT_IN_FLOAT16 if self.form.dtype == "float16" else _LARGEST_EXPONENT
 
     def scalar(self, name: str) -> object:
         """A value for a parameter that is not an array, such as `temperature`."""
@@ -75,9 +108,10 @@ class Numbers:
         if self.whole_range and argument.kind is RATE:
             return round(self.rng.uniform(0, 1), 3)
         if self.whole_range and argument.kind is COUNT:
-            return int(self.rng.integers(min(samples), max(samples) + 1))
+            return int(self.rng.choice(_every_count(argument)))
         if self.whole_range and argument.kind is SIZE:
-            logs = np.log([sample for sample in samples if sample > 0])
+            sizes = np.array(samples)
+            logs = np.log(sizes[sizes > 0])
             return float(f"{np.exp(self.rng.uniform(logs.min(), logs.max())):.3g}")
         drawn = samples[self.rng.integers(len(samples))]
         # Each of these styles is used once, so a weight of 0 must not hide its numbers.
@@ -101,13 +135,12 @@ class Numbers:
         if argument.into:
             return self.rng.integers(sizes[argument.into], size=shape)
         if argument.kind is COUNT and self.whole_range:
-            every_count = np.arange(min(argument.samples), max(argument.samples) + 1)
-            return self.rng.permuted(np.resize(every_count, shape))
+            return self.rng.permuted(np.resize(_every_count(argument), shape))
         if argument.samples:
-            return self.rng.choice(argument.samples, shape)
+            return self.rng.choice(np.array(argument.samples), shape)
         if argument.kind is RATE:
             return self.rng.integers(9, size=shape) / 8
-        return self.rng.choice(range(4), shape)
+        return self.rng.choice(range(4), shape)  # A few different ids.
 
     def rewards_or_values(self, shape: Shape, largest_exponent: int | None = None) -> Floats:
         exponent = self.largest_exponent if largest_exponent is None else largest_exponent
@@ -127,7 +160,7 @@ class Numbers:
         if self.style == "negative":
             return -np.abs(normal)
         if self.style == "sparse":
-            return normal * (self.rng.random(shape) < 0.4)
+            return normal * (self.rng.random(shape) < _NONZERO_CHANCE)
         exponents = {"large": exponent, "small": -exponent // 4, "tiny": -exponent}
         return normal * 2.0 ** exponents.get(self.style, 0)
 
@@ -149,30 +182,30 @@ class Numbers:
         return action_values
 
     def _flag_per_step(self, shape: Shape) -> NDArray[np.bool_]:
-        """Rarely, often or mostly true, so that long runs of both values occur."""
-        return self.rng.random(shape) < self.rng.choice([0.15, 0.5, 0.85])
+        return self.rng.random(shape) < self.rng.choice(_FLAG_CHANCES)
 
     def _legal_actions(self, shape: Shape) -> NDArray[np.bool_]:
         """Flags of which at least one is true along the last axis."""
         always_legal = self.rng.integers(shape[-1], size=(*shape[:-1], 1))
-        return (np.arange(shape[-1]) == always_legal) | (self.rng.random(shape) < 0.4)
+        return (np.arange(shape[-1]) == always_legal) | (self.rng.random(shape) < _LEGAL_CHANCE)
 
     def _importance_ratios(self, shape: Shape) -> Floats:
         if self.style in _EXACT_STYLES:
             return self.rng.integers(2, 21, shape) / 8
-        spread = self.rng.choice([0.2, 2, 8], shape)
-        exponents = (spread * self.rng.standard_normal(shape)).clip(-14, 14)  # float16's range.
+        spread = self.rng.choice(_SPREADS_OF_LOG_RATIOS, shape)
+        exponents = spread * self.rng.standard_normal(shape)
+        exponents = exponents.clip(-_LARGEST_EXPONENT_OF_RATIOS, _LARGEST_EXPONENT_OF_RATIOS)
         if self.style == "sparse":
-            return 2**exponents * (self.rng.random(shape) < 0.7)
+            return 2**exponents * (self.rng.random(shape) < _NONZERO_RATIO_CHANCE)
         return 2**exponents
 
     def _probabilities(self, shape: Shape) -> Floats:
         """Multiples of a power of two, so that they sum to exactly 1 along the last axis."""
         if self.style in _EXACT_STYLES:
             return self.rng.multinomial(8, [1 / shape[-1]] * shape[-1], shape[:-1]) / 8
-        sharpness = self.rng.choice([0.1, 1, 6], (*shape[:-1], 1))
+        sharpness = self.rng.choice(_SPREADS_OF_LOGITS, (*shape[:-1], 1))
         weights = np.exp(sharpness * self.rng.standard_normal(shape))
-        total = int(min(2**20, 1 / EPSILON[self.form.dtype]))
+        total = int(1 / max(_FINEST_PROBABILITY, EPSILON[self.form.dtype]))
         return self.rng.multinomial(total, weights / weights.sum(-1, keepdims=True)) / total
 
     def _atoms(self, shape: Shape) -> Floats:
@@ -180,10 +213,9 @@ class Numbers:
         (size,) = shape
         random_index = self.rng.integers(size)
         # The atoms need not reach 0, and 0 may lie between two of them.
-        index_of_zero = {"positive": -1, "negative": size, "sparse": random_index + 0.5}.get(
-            self.style, random_index
-        )
-        spacing = 2 ** np.ceil(np.log2(6 / size))
+        unusual_indices = {"positive": -1, "negative": size, "sparse": random_index + 0.5}
+        index_of_zero = unusual_indices.get(self.style, random_index)
+        spacing = 2 ** np.ceil(np.log2(_SPAN_OF_ATOMS / size))
         if self.style.startswith("large"):
             spacing *= 2.0**self.largest_exponent
         return (np.arange(size) - index_of_zero) * spacing

@@ -1,13 +1,15 @@
-"""The list of test cases that `tdref.check` runs, as outlines that have no numbers yet.
+"""The list of test inputs that `tdref.check` runs, as outlines that have no numbers yet.
 
-An outline fixes a case's length, its batch size, where its episodes end, and γ, λ, α and n. It
-also names the style in which the rewards and values are to be drawn (see `numbers.py`).
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). An *outline* fixes a case's length, its batch size (its number of
+columns), where its episodes end, and γ, λ, α and n. It also names the style in which the rewards
+and values are to be drawn, such as "sparse" (see `numbers.py`).
 
-The shortest cases come first, so that the first failure is easy to read. Few different shapes
-are used, because a function under `jit` compiles once for each shape.
+The shortest cases come first, so that the first failure is easy to read. Few different shapes are
+used, because a function under `jit` compiles once for each shape.
 
-The cases of at most `MEDIUM_STEPS` steps are also the published test vectors. To keep those the
-same, make a new outline longer than that, and add it after all the others.
+The cases of at most `MEDIUM_STEPS` steps are also exported as test vectors for other languages. To
+keep those the same, make a new outline longer than that, and add it after all the others.
 """
 
 from collections.abc import Iterator, Sequence
@@ -31,7 +33,9 @@ _Value = TypeVar("_Value")
 MEDIUM_STEPS = 8  # Long enough for several episodes, and short enough to run thousands of times.
 RANGE_STEPS = 24  # Long enough for every n up to EVERY_N_UP_TO.
 LONG_STEPS = 130  # More than a chunk of 128 steps.
-TOUR_STEPS = 600  # More than twice 256, a usual limit on counts and on live traces.
+# For a "tour", which visits a new state at each step. This is more than twice 256, which is a usual
+# limit on counts and on the number of eligibility traces.
+TOUR_STEPS = 600
 MAX_STEPS = 4200  # More than a chunk of 4,096 steps.
 EVERY_N_UP_TO = 16  # Above this, only some values of n are tried.
 LARGEST_N = 300
@@ -43,7 +47,7 @@ _TINY_RATE = 2.0**-12  # Its square is below float32's epsilon, where libraries 
 _EXTREME_RATES = list(product((0.0, _TINY_RATE, 0.5, 1.0), repeat=2))  # Pairs of γ and λ.
 _EVERY_KIND_OF_END = (GOES_ON, TRUNCATED, GOES_ON, TERMINATED, GOES_ON, BOTH, GOES_ON, GOES_ON)
 _USUAL_CHUNK_SIZES = np.array([16, 32, 64, 100, 128])
-_RATE_INTERVALS = np.array([0.02, 0.25, 0.5, 0.7, 0.85, 0.97, 0.999])  # The bounds of six.
+_RATE_INTERVALS = np.array([0.02, 0.25, 0.5, 0.7, 0.85, 0.97, 0.999])  # Bounds of six intervals.
 
 
 class Outline(NamedTuple):
@@ -123,7 +127,7 @@ class Outliner:
             (EVERY_N_UP_TO + 1, 64, LONG_STEPS),
             (64, 128, LONG_STEPS),
             (128, LARGEST_N, TOUR_STEPS),
-        ):
+        ):  # From each of these ranges, one even and one odd n.
             n = int(self.rng.integers(low, high - 1))
             windows += [(self._ends_at(steps), n), (self._ends_at(steps), n + 1)]
         for ends, n in windows:
@@ -184,7 +188,7 @@ class Outliner:
             for widths in ((300, 3), (2, 200)):
                 yield _ordinary(self._random_ends(LONG_STEPS, 2, 0.05))._replace(widths=widths)
         if self.scope.is_batched:
-            # A pipeline makes an environment for each column, so it gets fewer.
+            # Code that plays the case makes an environment for each column, so it gets fewer.
             most_columns, many_columns = (131, 7) if self.scope.is_pipeline else (4100, 67)
             yield _ordinary(self._random_ends(MEDIUM_STEPS, most_columns, 0.2))
             yield _ordinary(self._random_ends(LONG_STEPS, many_columns, 0.05))

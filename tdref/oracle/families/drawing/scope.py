@@ -1,18 +1,23 @@
-"""The settings of one `tdref.check` call that decide which test cases are drawn."""
+"""The settings of one `tdref.check` call that decide which test inputs are generated.
+
+`check` compares a user's function with tdref's own on many generated inputs (*cases*). Which cases
+are fair depends on what the function takes: one that gets no flags cannot be tested on episode
+ends. `Scope` holds that, and the user's options.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from tdref.arguments import ARGUMENTS
+from tdref.oracle.case import Input
 from tdref.oracle.form import Form
 
 # Where a token mask may be false: anywhere, or only as padding on both sides or on one.
 MASKS = ("gaps", "both", "left", "right")
 
-# A view is an input that is computed from a case, such as `dones`. See `tdref.oracle.views`.
+# A view is an input that a function may take, such as `dones`. See `tdref.oracle.views`.
 # These views show where an episode ends at a time limit, and not only where it terminates.
 ANY_END_VIEWS = ("truncated", "dones", "continues", "episode_starts", "last_done", "discounts")
 # These show only where it terminates.
@@ -38,7 +43,7 @@ class Scope:
     """
 
     asked: frozenset[str]
-    fixed: Mapping[str, Any] = field(default_factory=dict)
+    fixed: Mapping[str, Input] = field(default_factory=dict)
     form: Form = field(default_factory=Form)
     seed: int = 0
     max_steps: int | None = None

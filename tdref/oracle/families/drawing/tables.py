@@ -1,11 +1,18 @@
-"""Test cases for tabular methods: a table of values, and a path of transitions to learn from.
+"""Generates test inputs for tabular methods: a table, and a path of transitions to learn from.
 
-Uniformly random paths rarely revisit a state or follow the greedy action, and most mistakes in
-eligibility traces need one of those. So the random path is rearranged here.
+tdref tests a user's function by comparing it with tdref's own version (the *reference*) on
+generated inputs (*cases*). Uniformly random paths rarely revisit a state or follow the greedy
+action, and most mistakes in eligibility traces need one of those. So the random path is rearranged
+here. A case is dropped if rounding could change its result by much.
+
+The hooks of `CaseGenerator` are overridden here. An `Outline` is a case's shape and settings before
+its numbers are drawn. `simplified` and `complexity` help to shrink a failing case, and
+`family_not_covered` lists for the report what was not tested. `scope.sees(...)` says whether the
+user's function can read one of the named inputs.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,10 +29,14 @@ from tdref.oracle.form import EPSILON
 # A case is dropped if learning magnifies a small change of its inputs by more than this.
 MOST_AMPLIFICATION = 8
 _SMALLEST_NUDGE = 2.0**-12  # Relative to the largest input, and far above float32's rounding.
+_CHANCE_OF_TWO_STATES = 0.5  # That a path keeps to two states, and so comes back to them often.
+_CHANCE_OF_GREEDY = 0.5  # That an action is the greedy one. Watkins's traces survive only those.
+_MOST_EXACT_STEPS = 3  # So few updates with whole numbers and halves are rounded in no dtype.
+_SCRIPTED_STATES, _SCRIPTED_ACTIONS = 4, 3  # The size of the table of a `ScriptedPath`.
 
 
 class ScriptedPath(NamedTuple):
-    """Three steps in a table of 4 states and 3 actions, which chance would too often miss."""
+    """Three steps that show a mistake, and that chance would too often miss."""
 
     action_values: tuple[float, ...]  # The same in every state.
     states: tuple[int, ...]
@@ -44,16 +55,12 @@ _SCRIPTED_PATHS = (
 
 class TableCases(EpisodeCases):
     default_max_steps = TOUR_STEPS
+    has_two_tables: ClassVar[bool] = False
 
     @property
     def table_name(self) -> str:
         """The reference's first parameter: `q`, or `values` for state values."""
         return next(iter(self.reference.parameters))
-
-    @property
-    def has_two_tables(self) -> bool:
-        """Double Q-learning has two, and `coins` say which one each step updates."""
-        return self.is_required("coins")
 
     def end_kinds(self) -> tuple[int, ...]:
         return ALL_ENDS if self.scope.sees("transitions") else super().end_kinds()
@@ -75,42 +82,49 @@ class TableCases(EpisodeCases):
         return super().draw_array(name, shape, sizes, outline, numbers)
 
     def arrange(self, case: Case, outline: Outline, turn: int, numbers: Numbers) -> Case:
+        """Replace the uniformly random path with one that is more likely to show a mistake."""
         table = case.tables[self.table_name]
         if _has_exact_ties(outline) and self.has_two_tables:
             # With equal tables and no second visit, either of two tied actions gives one result.
             return case.with_arrays(**_straight_path(case), **{self.table_name: table[[0, 0]]})
         script = _SCRIPTED_PATHS[turn % len(_SCRIPTED_PATHS)]
-        if _has_exact_ties(outline) and table.shape == (4, 3) and script:
+        if (
+            _has_exact_ties(outline)
+            and table.shape == (_SCRIPTED_STATES, _SCRIPTED_ACTIONS)
+            and script
+        ):
             return self._with_scripted_path(case, script)
         return self._with_likely_path(case, outline, numbers)
 
     def _with_scripted_path(self, case: Case, script: ScriptedPath) -> Case:
         steps = case.shape[0]
         states, actions = np.array(script.states)[:, None], np.full((steps, 1), script.action)
+        table = np.tile(np.array(script.action_values, float), (_SCRIPTED_STATES, 1))
         return case.with_arrays(
             states=states[:steps],
             next_states=states[1 : steps + 1],
             actions=actions,
             next_actions=actions,
             rewards=np.array(script.rewards, float)[:steps, None],
-            **{self.table_name: np.tile(np.array(script.action_values, float), (4, 1))},
+            **{self.table_name: table},
         )
 
     def _with_likely_path(self, case: Case, outline: Outline, numbers: Numbers) -> Case:
+        """A "tour" visits each state once, a "loop" stays in one, and others may keep to two."""
         rng, rows, table = numbers.rng, dict(case.rows), case.tables[self.table_name]
         is_tour_or_loop = outline.style in ("tour", "loop")
         if outline.style == "tour":
             rows |= _straight_path(case)
         elif outline.style == "loop":
             rows |= {name: np.zeros(case.shape, int) for name in ("states", "next_states")}
-        elif rng.random() < 0.5:  # Keep to two states, so that the path comes back to them.
+        elif rng.random() < _CHANCE_OF_TWO_STATES:
             two_states = rng.choice(case.sizes()["state"], 2)
             rows |= {name: rng.choice(two_states, case.shape) for name in ("states", "next_states")}
         if is_tour_or_loop and table.ndim > 1:
             table = numbers.without_ties(table)
 
-        if table.ndim == 2:  # Watkins's traces survive only while the actions are greedy.
-            greedy_chance = 1 if is_tour_or_loop else 0.5
+        if table.ndim == 2:  # One table of action values.
+            greedy_chance = 1 if is_tour_or_loop else _CHANCE_OF_GREEDY
             for actions, states in (("actions", "states"), ("next_actions", "next_states")):
                 is_greedy = rng.random(case.shape) < greedy_chance
                 rows[actions] = np.where(is_greedy, table[rows[states]].argmax(-1), rows[actions])
@@ -149,16 +163,28 @@ class TableCases(EpisodeCases):
 
     def family_not_covered(self, cases: Sequence[Case]) -> Iterator[str]:
         yield from super().family_not_covered(cases)
-        if "lam" in self.reference.parameters:
-            most_states = max(map(_states_in_first_episode, cases))
-            yield f"more than {most_states:,} traces alive at once"
         if self.has_two_tables:
             yield TIES_NOT_COVERED
 
 
+class TwoTableCases(TableCases):
+    """Double Q-learning has two tables, and `coins` say which one each step updates."""
+
+    has_two_tables = True
+
+
+class TraceCases(TableCases):
+    """For the methods with eligibility traces."""
+
+    def family_not_covered(self, cases: Sequence[Case]) -> Iterator[str]:
+        yield from super().family_not_covered(cases)
+        most_states = max(map(_states_in_first_episode, cases))
+        yield f"more than {most_states:,} traces alive at once"
+
+
 def _has_exact_ties(outline: Outline) -> bool:
-    """On so few steps of whole numbers and halves, no dtype rounds, so a tie stays a tie."""
-    return outline.style == "ties" and len(outline.ends) <= 3
+    """Whether nothing is rounded, so that a tie stays a tie."""
+    return outline.style == "ties" and len(outline.ends) <= _MOST_EXACT_STEPS
 
 
 def _straight_path(case: Case) -> dict[str, NDArray]:
