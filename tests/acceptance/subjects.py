@@ -47,6 +47,21 @@ def quick_if(quick, *values, otherwise=SLOW):
     return pytest.param(*values, marks=() if quick else otherwise)
 
 
+def sampled(items, *, default_every, slow_every):
+    """Test parameters, of which a few run by default, more as `slow`, and the rest as `sweep`."""
+    parameters = []
+    for k, item in enumerate(items):
+        otherwise = SLOW if k % slow_every == 0 else SWEEP
+        is_default = default_every is not None and k % default_every == 0
+        parameters.append(quick_if(is_default, item, otherwise=otherwise))
+    return parameters
+
+
+def explains_only_a_part(report):
+    """Whether the report says that its named faults leave some wrong results unexplained."""
+    return any("not explain every wrong result" in hint for hint in report.hints)
+
+
 def implementation(reference):
     return (vars(estimators) | vars(learners) | vars(modern) | vars(language))[reference]
 

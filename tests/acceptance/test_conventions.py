@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.acceptance.subjects import quick_if, verdict
+from tests.acceptance.subjects import SWEEP, quick_if, verdict
 
 
 def gae_with_discounts(rewards, values, next_values, discounts, truncated, lam, stops=True):
@@ -74,7 +74,9 @@ def centred_by_group(scores, groups):
     return scores - np.array([scores[groups == group].mean() for group in groups])
 
 
-@pytest.mark.parametrize("after_centring", [False, quick_if(False, True)])
+@pytest.mark.parametrize(
+    "after_centring", [pytest.param(False, marks=pytest.mark.slow), pytest.param(True, marks=SWEEP)]
+)
 def test_one_deviation_for_the_batch_is_a_convention_that_keeps_group_means(after_centring):
     def advantages(scores, groups):
         centred = centred_by_group(scores, groups)

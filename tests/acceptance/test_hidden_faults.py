@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 
 from tests.acceptance.styles import parallel_scan
-from tests.acceptance.subjects import quick_if, reproduced, verdict
+from tests.acceptance.subjects import SWEEP, quick_if, reproduced, verdict
 
-DTYPES = [quick_if(True, "float32"), quick_if(False, "float64")]
+DTYPES = ["float32", pytest.param("float64", marks=SWEEP)]
+
+
+def one_by_default(values, *, default):
+    return [quick_if(value == default, value, otherwise=SWEEP) for value in values]
 
 
 def scan(deltas, decays):
@@ -27,9 +31,7 @@ def caught(subject, **options):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(
-    "size", [quick_if(size in (64, 4096), size) for size in (16, 64, 100, 256, 1024, 2048, 4096)]
-)
+@pytest.mark.parametrize("size", one_by_default((16, 64, 100, 256, 1024, 2048, 4096), default=4096))
 def test_a_sum_that_is_lost_between_chunks(size, dtype):
     def subject(td_errors, discounts, lam):
         discounts[size - 1 :: size] = 0
@@ -40,7 +42,7 @@ def test_a_sum_that_is_lost_between_chunks(size, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    "size", [quick_if(size == 128, size) for size in (16, 32, 128, 256, 512, 1024, 2048, 4096)]
+    "size", one_by_default((16, 32, 128, 256, 512, 1024, 2048, 4096), default=128)
 )
 def test_an_episode_end_that_is_missed_between_chunks(size, dtype):
     def subject(td_errors, discounts, gamma, lam):
@@ -51,7 +53,7 @@ def test_an_episode_end_that_is_missed_between_chunks(size, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("size", [quick_if(size == 256, size) for size in (32, 256, 1024)])
+@pytest.mark.parametrize("size", one_by_default((32, 256, 1024), default=256))
 def test_a_scan_that_stops_doubling(size, dtype):
     def subject(td_errors, discounts, lam):
         sums, decays = td_errors, discounts * lam
@@ -63,6 +65,7 @@ def test_a_scan_that_stops_doubling(size, dtype):
     assert caught(subject, dtype=dtype).case.shape == (size + 1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "decay"), [("float32", 0.9), ("float64", 0.8)])
 def test_powers_that_underflow(dtype, decay):
     def subject(td_errors):
@@ -83,7 +86,7 @@ MAGNITUDES = {
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("name", MAGNITUDES)
+@pytest.mark.parametrize("name", one_by_default(MAGNITUDES, default="clipped"))
 def test_a_fault_at_large_or_tiny_magnitudes(name, dtype):
     edit, low, high = MAGNITUDES[name]
 
@@ -96,8 +99,8 @@ def test_a_fault_at_large_or_tiny_magnitudes(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("layout", ["TB", quick_if(False, "BT"), quick_if(False, "BT1")])
-@pytest.mark.parametrize("column", [1, quick_if(False, 2), quick_if(False, 32), 128])
+@pytest.mark.parametrize("layout", one_by_default(("TB", "BT", "BT1"), default="TB"))
+@pytest.mark.parametrize("column", one_by_default((1, 2, 32, 128), default=128))
 def test_a_column_that_reads_the_flags_of_the_first(column, layout, dtype):
     def subject(td_errors, discounts, lam, time_axis):
         deltas, discounts = (np.moveaxis(x, time_axis, 0) for x in (td_errors, discounts))

@@ -8,7 +8,7 @@ import torch
 
 import tdref
 from tdref.oracle.check.vectors import vectors
-from tests.acceptance.subjects import subject, verdict
+from tests.acceptance.subjects import SLOW, SWEEP, quick_if, subject, verdict
 
 ONE = {"scores": [1, 0, 0, 0], "groups": [0] * 4}
 PAD = {"values": [[1, 0, 0], [0, 0, 0]], "mask": [[1, 0, 0], [1, 1, 1]]}
@@ -74,21 +74,25 @@ def in_blocks(eps, correction=1, inside=False):
     return advantages
 
 
-@pytest.mark.parametrize("correction", [0, 1])
-@pytest.mark.parametrize(("eps", "inside"), [(1e-6, False), (1e-4, False), (1e-8, True)])
+@pytest.mark.parametrize("correction", [0, pytest.param(1, marks=SWEEP)])
+@pytest.mark.parametrize(
+    ("eps", "inside"),
+    [(1e-4, False), pytest.param(1e-6, False, marks=SWEEP), pytest.param(1e-8, True, marks=SWEEP)],
+)
 def test_another_eps_or_ddof_is_right(eps, inside, correction):
     report = tdref.check(in_blocks(eps, correction, inside), against=tdref.grpo_advantages)
     assert ("ddof=0" in str(report)) == (correction == 0)
     assert "unsorted, uneven or of one" in " ".join(report.not_covered)
 
 
+@SLOW
 def test_a_stated_ddof_is_held_to():
     assert not verdict(in_blocks(1e-6, 0), "grpo_advantages", fixed={"ddof": 1}).passed
     assert verdict(in_blocks(1e-6, 0), "grpo_advantages", fixed={"ddof": 0}).passed
     assert not verdict(in_blocks(1e-2), "grpo_advantages").passed
 
 
-@pytest.mark.parametrize("eps", [1e-9, 1e-8, 0])
+@pytest.mark.parametrize("eps", [1e-9, quick_if(False, 1e-8), quick_if(False, 0)])
 def test_the_flat_group_is_found_unaided(eps):
     assert verdict(in_blocks(eps), "grpo_advantages").faults == ["rounding-divided-by-eps"]
 
@@ -101,6 +105,7 @@ def test_the_flat_group_that_gets_0_907():
     assert not tdref.grpo_advantages(flat, groups=torch.zeros(8, dtype=int), eps=1e-9).any()
 
 
+@SLOW
 def test_a_subject_keeps_its_own_eps_and_a_tiny_one_is_right_in_float64():
     def advantages(scores, eps=1e-9):
         return (scores - scores.mean()) / (scores.std() + eps)
@@ -111,6 +116,7 @@ def test_a_subject_keeps_its_own_eps_and_a_tiny_one_is_right_in_float64():
     assert verdict(lambda scores: advantages(scores.astype(float)), **options).passed
 
 
+@SLOW
 def test_ids_that_are_ignored_beside_a_group_size():
     def advantages(scores, groups, group_size):
         return in_blocks(1e-6)(scores, group_size)
@@ -118,6 +124,7 @@ def test_ids_that_are_ignored_beside_a_group_size():
     assert verdict(advantages, "grpo_advantages").faults == ["groups-cut-by-position"]
 
 
+@SLOW
 def test_no_division_is_a_hint_and_then_a_pass():
     def centred(scores):
         return scores - scores.mean()
@@ -129,6 +136,7 @@ def test_no_division_is_a_hint_and_then_a_pass():
     assert verdict(centred, "grpo_advantages", **unscaled).verdict == "inconclusive"
 
 
+@SLOW
 def test_whitening_as_it_is_often_written():
     assert verdict(lambda values: (values - values.mean()) / (values.std() + 1e-8), "whiten").passed
 
@@ -144,6 +152,7 @@ def test_whitening_as_it_is_often_written():
     assert verdict(uncentred, "whiten").verdict == "mismatch"
 
 
+@SLOW
 @pytest.mark.parametrize(
     ("reference", "fault", "passes"),
     [
@@ -185,6 +194,7 @@ def test_a_subject_that_takes_any_keyword_is_not_given_packed_rows():
     assert any("packed sequences" in limit for limit in report.not_covered)
 
 
+@SLOW
 def test_another_lam_for_the_critic():
     def both(rewards, values, mask, gamma, lam, critic_lam):
         advantages, targets = (

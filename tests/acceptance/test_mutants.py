@@ -14,7 +14,14 @@ import torch
 
 from tests.acceptance import plain
 from tests.acceptance.inputs import agree, outcome
-from tests.acceptance.subjects import FORMS, quick_if, reproduced, subject, verdict
+from tests.acceptance.subjects import (
+    FORMS,
+    explains_only_a_part,
+    reproduced,
+    sampled,
+    subject,
+    verdict,
+)
 from tests.mutation.changes import careless
 from tests.mutation.mutants import mutants_of
 
@@ -65,7 +72,10 @@ def test_there_are_enough_mutants():
     assert sum(not is_equivalent(label) for _, label in MUTANTS) >= 300
 
 
-@pytest.mark.parametrize("key", [key for key in MUTANTS if is_equivalent(key[1])], ids=str)
+HARMLESS = [key for key in MUTANTS if is_equivalent(key[1])]
+
+
+@pytest.mark.parametrize("key", sampled(HARMLESS, default_every=30, slow_every=3), ids=str)
 def test_an_equivalent_mutant_passes(key):
     assert agree(MUTANTS[key], getattr(plain, key[0]))
     assert report_on(key).passed, report_on(key)
@@ -75,20 +85,19 @@ ATTACHED = "dqn_loss", "2: best = target_network(next_states).amax(1)"
 FAULTY = [key for key in MUTANTS if not is_equivalent(key[1]) and key != ATTACHED]
 
 
+@pytest.mark.slow
 def test_a_gradient_that_reaches_only_the_target_network_is_a_note():
     report = report_on(ATTACHED)
     assert report.passed
     assert any("target network" in note for note in report.notes)
 
 
-@pytest.mark.parametrize(
-    "key", [quick_if(k % 20 == 0, key) for k, key in enumerate(FAULTY)], ids=str
-)
+@pytest.mark.parametrize("key", sampled(FAULTY, default_every=400, slow_every=25), ids=str)
 def test_a_mutant_is_caught_and_all_that_is_said_of_it_is_true(key):
     reference, mutant, report = key[0], MUTANTS[key], report_on(key)
     assert not report.passed
     assert not {"rounding", "state"} & {finding.kind for finding in report.findings}, report
-    in_part = any("That is not all" in hint for hint in report.hints)
+    in_part = explains_only_a_part(report)
     assert not report.faults or behaves_as(mutant, reference, *report.faults, in_part), report
     assert f"Reproduce: {report.counterexample.reproduce}" in str(report)
     for finding in report.findings:
@@ -162,7 +171,7 @@ def check_formula(formula, finding, function):
         assert formula.evaluate(case) == pytest.approx(value, rel=1e-5, abs=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_most_wrong_values_come_with_a_formula():
     findings = [report_on(key).counterexample for key in FAULTY]
     formulas = [finding.formulas for finding in findings if finding.kind == "formula"]

@@ -1,12 +1,12 @@
 """Beside a fault that has no name, one that has is still named, and the report shows the rest."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 from tests.acceptance import estimators
-from tests.acceptance.subjects import quick_if, reproduced, verdict
-
-NOT_ALL = "That is not all. The case below shows what differs besides."
+from tests.acceptance.subjects import explains_only_a_part, reproduced, sampled, verdict
 
 
 def n_step_sarsa(q, transitions, alpha, gamma, n, skips=True):
@@ -27,14 +27,14 @@ def n_step_sarsa(q, transitions, alpha, gamma, n, skips=True):
     return q
 
 
-@pytest.mark.parametrize("seed", [quick_if(seed == 0, seed) for seed in range(10)])
+@pytest.mark.parametrize("seed", sampled(range(10), default_every=None, slow_every=10))
 def test_n_step_sarsa_with_a_named_fault_and_another(seed):
     def subject(q, transitions, alpha, gamma, n):
         return n_step_sarsa(q, transitions, alpha, gamma, n)
 
     report = verdict(subject, "sarsa", seed=seed)
     assert report.faults == ["terminal-bootstrap"], report
-    assert NOT_ALL in report.hints
+    assert explains_only_a_part(report)
     # What remains is the other fault: the expected value has the named one in it.
     finding = report.counterexample
     assert finding.case.shape[0] < finding.case.n
@@ -53,9 +53,11 @@ UNNAMED = {
 NAMED = ("truncation-as-termination", "decay-missing-gamma", "stale-last-value", None)
 
 
-@pytest.mark.parametrize("unnamed", UNNAMED)
-@pytest.mark.parametrize("name", [quick_if(k % 3 == 0, name) for k, name in enumerate(NAMED)])
-def test_gae_gets_the_name_that_it_has_and_no_other(name, unnamed):
+@pytest.mark.parametrize(
+    "faults", sampled(product(NAMED, UNNAMED), default_every=10, slow_every=4), ids=str
+)
+def test_gae_gets_the_name_that_it_has_and_no_other(faults):
+    name, unnamed = faults
     names = [name] if name else []
 
     def subject(rewards, values, next_values, gamma, lam, terminated, truncated):
@@ -67,9 +69,10 @@ def test_gae_gets_the_name_that_it_has_and_no_other(name, unnamed):
     report = verdict(subject, "gae")
     assert not report.passed
     assert report.faults == names, report
-    assert (NOT_ALL in report.hints) == bool(name)
+    assert explains_only_a_part(report) == bool(name)
 
 
+@pytest.mark.slow
 def test_a_fault_that_agrees_with_a_named_one_at_one_value_of_a_scalar_gets_no_name():
     def subject(rewards, next_values, gamma, n):
         """Discounts the bootstrap once too seldom: at n = 2 that is γ, not powered."""

@@ -1,12 +1,13 @@
 """A mistake that shows in only a part of a range is found, and the report's ranges are true."""
 
 import re
+from itertools import product
 
 import numpy as np
 import pytest
 
 import tdref
-from tests.acceptance.subjects import SLOW, SWEEP, quick_if, verdict
+from tests.acceptance.subjects import SLOW, SWEEP, quick_if, sampled, verdict
 
 
 def filling(fill):
@@ -36,25 +37,23 @@ HIDING = {
     "add": (adding, "q_learning_targets"),
     "double": (double_filling, "double_q_targets"),
 }
-SEEDS = [0, *(pytest.param(seed, marks=SWEEP) for seed in range(1, 10))]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
-    ("how", "number", "passes"),
+    ("how", "number", "seed"),
     [
-        quick_if(how == "fill" and number in (-100, -1e4), how, number, number <= -1e4)
-        for how in HIDING
-        for number in (-100, -999, -1e4, -1e9)
+        quick_if(case in [("fill", -100, 0), ("fill", -1e4, 0)], *case, otherwise=SWEEP)
+        for case in product(HIDING, (-100, -999, -1e4, -1e9), range(10))
     ],
 )
-def test_illegal_actions_hidden_under_a_number(how, number, passes, seed):
+def test_illegal_actions_hidden_under_a_number(how, number, seed):
     make, reference = HIDING[how]
+    passes = number <= -1e4  # That is below every action value that the report claims to cover.
     report = verdict(make(number), reference, seed=seed)
     assert report.verdict == ("pass" if passes else "mismatch"), report
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sampled(range(10), default_every=None, slow_every=10))
 def test_a_fill_inside_the_stated_range_of_action_values_is_found(seed):
     report = verdict(filling(-np.inf), "q_learning_targets", seed=seed)
     bound = int(re.search(r"`next_q` beyond ±(\d+)", "; ".join(report.not_covered))[1])
@@ -79,11 +78,8 @@ WRONG_N = {
 
 @pytest.mark.parametrize(
     ("reference", "mistake"),
-    [
-        quick_if((reference, mistake) == ("n_step_returns", "even above 5"), reference, mistake)
-        for reference in ("n_step_returns", "sarsa")
-        for mistake in WRONG_N
-    ],
+    [quick_if(mistake == "even above 5", "n_step_returns", mistake) for mistake in WRONG_N]
+    + [pytest.param("sarsa", mistake, marks=SWEEP) for mistake in WRONG_N],
 )
 def test_n_that_is_wrong_in_a_part_of_its_range(reference, mistake):
     report = verdict(with_argument(reference, "n", WRONG_N[mistake]), reference)

@@ -4,12 +4,7 @@ import pytest
 
 from tests.acceptance import modern_styles  # noqa: F401
 from tests.acceptance.styles import STYLES
-from tests.acceptance.subjects import quick_if, verdict
-
-SEEDS = [
-    pytest.param(range(8), marks=pytest.mark.slow, id="few"),
-    pytest.param(range(8, 100), marks=pytest.mark.sweep, id="many"),
-]
+from tests.acceptance.subjects import SWEEP, quick_if, sampled, verdict
 
 
 def assert_passes(style, **more):
@@ -18,12 +13,13 @@ def assert_passes(style, **more):
     assert report.passed, f"{more}\n{report}"
 
 
-@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("style", sampled(STYLES, default_every=10, slow_every=2))
 def test_a_right_implementation_passes(style):
     assert_passes(style)
 
 
-@pytest.mark.parametrize("seeds", SEEDS)
+@SWEEP
+@pytest.mark.parametrize("seeds", [range(8), range(8, 100)], ids=["few", "many"])
 @pytest.mark.parametrize("style", STYLES)
 def test_no_seed_gives_a_false_alarm(style, seeds):
     for seed in seeds:
@@ -32,9 +28,9 @@ def test_no_seed_gives_a_false_alarm(style, seeds):
 
 @pytest.mark.parametrize(
     ("style", "dtype"),
-    [quick_if(style == "parallel_scan", style, "float16") for style in STYLES]
+    [quick_if(style == "parallel_scan", style, "float16", otherwise=SWEEP) for style in STYLES]
     + [
-        quick_if(style == "episode_start_flags", style, "bfloat16")
+        quick_if(style == "episode_start_flags", style, "bfloat16", otherwise=SWEEP)
         for style, (_, against, options) in STYLES.items()
         if ("array" in options or against.endswith("loss")) and style != "whitened_tokens"
     ],

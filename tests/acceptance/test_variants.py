@@ -1,23 +1,46 @@
 """Every variant is caught and named, in code that shares nothing with the catalogue's own."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 from tdref.oracle.references import FAULTS, REFERENCES, describe
 from tests.acceptance.inputs import agree
-from tests.acceptance.subjects import faults_of, name_of, quick_if, subject, verdict
+from tests.acceptance.subjects import (
+    SLOW,
+    SWEEP,
+    faults_of,
+    name_of,
+    quick_if,
+    sampled,
+    subject,
+    verdict,
+)
 
-SLOW, SWEEP = pytest.mark.slow, pytest.mark.sweep
-DTYPES = ("float32", quick_if(False, "float64"))
 CASES = [(reference, fault) for reference in REFERENCES for fault in faults_of(reference)]
 CASES.remove(("double_dqn_loss", "target-not-detached"))  # It reaches only the target network.
-# By default each variant runs once, for GAE where it can occur there.
-QUICK = {name_of(fault): (reference, name_of(fault)) for reference, fault in CASES}
-QUICK |= {name: ("gae", name) for name in describe("gae").faults}
+# The `slow` tests run each variant once, for GAE where it can occur there.
+ONCE_EACH = {name_of(fault): (reference, name_of(fault)) for reference, fault in CASES}
+ONCE_EACH |= {name: ("gae", name) for name in describe("gae").faults}
+# The default tests run one variant of each of the main families.
+BY_DEFAULT = [
+    ("gae", "truncation-as-termination"),
+    ("n_step_returns", "n-step-gamma-not-powered"),
+    ("token_gae", "mask-as-terminal"),
+    ("rloo_advantages", "baseline-includes-sample"),
+    ("td_lambda", "trace-not-reset"),
+    ("dqn_loss", "target-not-detached"),
+]
+
+
+def in_float32(case):
+    otherwise = SLOW if case in ONCE_EACH.values() else SWEEP
+    return quick_if(case in BY_DEFAULT, *case, "float32", otherwise=otherwise)
 
 
 def test_every_variant_with_a_formula_belongs_to_a_reference():
-    assert set(QUICK) == {name for name, variant in FAULTS.items() if variant.forms}
+    assert set(ONCE_EACH) == {name for name, variant in FAULTS.items() if variant.forms}
 
 
 @pytest.mark.parametrize("reference", REFERENCES)
@@ -27,20 +50,23 @@ def test_every_variant_is_implemented_here(reference):
             assert not agree(subject(reference), subject(reference, fault)), fault
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("dtype", "max_steps"),
+    [
+        ("float32", 8),
+        pytest.param("float32", None, marks=SWEEP),
+        pytest.param("float64", None, marks=SWEEP),
+    ],
+)
 @pytest.mark.parametrize("reference", REFERENCES)
-def test_with_no_fault_it_passes(reference, dtype):
-    report = verdict(subject(reference), reference, dtype=dtype)
+def test_with_no_fault_it_passes(reference, dtype, max_steps):
+    report = verdict(subject(reference), reference, dtype=dtype, max_steps=max_steps)
     assert report.passed, report
 
 
 @pytest.mark.parametrize(
     ("reference", "fault", "dtype"),
-    [quick_if(case in QUICK.values(), *case, "float32") for case in CASES]
-    + [
-        pytest.param(*case, "float64", marks=SLOW if case in QUICK.values() else SWEEP)
-        for case in CASES
-    ],
+    [*map(in_float32, CASES), *(pytest.param(*case, "float64", marks=SWEEP) for case in CASES)],
 )
 def test_a_variant_gets_its_own_name_alone_and_can_be_declared(reference, fault, dtype):
     name, faulty = name_of(fault), subject(reference, fault)
@@ -60,9 +86,9 @@ def test_a_variant_gets_its_own_name_alone_and_can_be_declared(reference, fault,
     ("reference", "name"),
     [
         quick_if(
-            case in [("gae", "terminal-bootstrap"), ("sarsa", "sarsa-uses-max")],
+            case == ("gae", "terminal-bootstrap"),
             *case,
-            otherwise=SLOW if case in QUICK.values() else SWEEP,
+            otherwise=SLOW if case in BY_DEFAULT[-3:] else SWEEP,
         )
         for case in CASES
         if ":" not in case[1] and case[1] != "rounding-divided-by-eps"  # That one only allows more.
@@ -97,11 +123,13 @@ PAIRS = [
 ]
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("reference", "one", "other"), [quick_if(k % 4 == 0, *p) for k, p in enumerate(PAIRS)]
+    "case",
+    sampled(product(("float32", "float64"), PAIRS), default_every=100, slow_every=11),
+    ids=str,
 )
-def test_two_faults_get_both_names(reference, one, other, dtype):
+def test_two_faults_get_both_names(case):
+    dtype, (reference, one, other) = case
     faulty = subject(reference, one, other)
     assert sorted(verdict(faulty, reference, dtype=dtype).faults) == sorted([one, other])
     assert verdict(faulty, reference, dtype=dtype, variant=one).faults == [other]
@@ -119,7 +147,7 @@ def test_a_fault_that_needs_a_rare_path_is_named_on_every_seed(name):
 @pytest.mark.parametrize(
     ("reference", "name"),
     [
-        quick_if(case == ("gae", "decay-missing-gamma"), *case)
+        quick_if(case == ("gae", "decay-missing-gamma"), *case, otherwise=SWEEP)
         for case in CASES
         if case[0] in ("gae", "vtrace", "retrace")
         and case[1] in ("decay-missing-gamma", "terminal-bootstrap")

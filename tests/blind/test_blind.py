@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import tdref
+from tests.acceptance.subjects import sampled
 from tests.blind import right, wrong_control, wrong_rollouts, wrong_variations  # noqa: F401
 from tests.blind.trial import RIGHT, WRONG, both_results
-
-pytestmark = pytest.mark.slow
 
 # What the report says that it did not cover, for each wrong subject that passes.
 BEYOND = {
@@ -18,8 +17,9 @@ BEYOND = {
 }
 
 
-def each(entries):
-    return pytest.mark.parametrize("entry", entries, ids=lambda entry: entry.subject.__name__)
+def each(entries, *, default_every=None, slow_every=1):
+    parameters = sampled(entries, default_every=default_every, slow_every=slow_every)
+    return pytest.mark.parametrize("entry", parameters, ids=lambda entry: entry.subject.__name__)
 
 
 def distance(got, expected):
@@ -58,12 +58,16 @@ def test_check_states_the_limit_that_hides_a_fault(entry):
     assert any(limit.startswith(BEYOND[entry.subject.__name__]) for limit in report.not_covered)
 
 
-@each([entry for entry in WRONG if entry.subject.__name__ not in BEYOND])
+@each(
+    [entry for entry in WRONG if entry.subject.__name__ not in BEYOND],
+    default_every=100,
+    slow_every=7,
+)
 def test_check_fails_a_wrong_subject(entry):
     with pytest.raises(tdref.Mismatch):
         tdref.check(entry.subject, against=entry.against, **entry.options)
 
 
-@each(RIGHT)
+@each(RIGHT, default_every=100, slow_every=6)
 def test_check_passes_a_right_subject(entry):
     assert tdref.check(entry.subject, against=entry.against, **entry.options).passed

@@ -11,6 +11,7 @@ import tdref
 from tdref.arguments import ARGUMENTS, GRID, INDEX, PROBABILITY, ROWS, SIZE, Argument
 from tdref.oracle.check import checker
 from tdref.oracle.families.base import Reference
+from tests.acceptance.subjects import SLOW, sampled
 from tests.oracle.subjects import amax_loss, edited, failure, plain_gae
 
 
@@ -36,7 +37,7 @@ def test_a_built_in_number_of_actions_fails_unless_it_is_stated():
     assert "fewer than 3 or more than 3 actions" in report.not_covered
 
 
-@pytest.mark.parametrize("most", [3, 18, 256])
+@pytest.mark.parametrize("most", sampled([256, 18, 3], default_every=None, slow_every=3))
 def test_a_maximum_over_the_first_actions(most):
     def subject(rewards, next_q, terminated, gamma):
         return rewards + gamma * ~terminated * next_q[:, :most].max(-1)
@@ -45,11 +46,14 @@ def test_a_maximum_over_the_first_actions(most):
     assert case.rows["next_q"].shape == (1, 1, most + 1)
 
 
-@pytest.mark.parametrize("bounds", [(0.25, 2.5), (1e-2, None), (None, 10)])
+@pytest.mark.parametrize(
+    "bounds", sampled([(None, 10), (1e-2, None), (0.25, 2.5)], default_every=None, slow_every=3)
+)
 def test_ratios_that_are_clipped(bounds):
     failure(replacing(tdref.vtrace, ratios=lambda a: a["ratios"].clip(*bounds)), tdref.vtrace)
 
 
+@SLOW
 def test_small_probabilities_that_are_dropped():
     def subject(rewards, next_q, next_policy, terminated, gamma):
         return rewards + gamma * ~terminated * (next_q * next_policy * (next_policy > 1e-3)).sum(-1)
@@ -57,6 +61,7 @@ def test_small_probabilities_that_are_dropped():
     failure(subject, tdref.expected_sarsa_targets)
 
 
+@SLOW
 def test_powers_that_underflow_on_one_long_episode():
     def subject(td_errors, dones):
         def episode(errors):
@@ -69,7 +74,7 @@ def test_powers_that_underflow_on_one_long_episode():
     assert 1000 < case.shape[0] < 2048
 
 
-@pytest.mark.parametrize("combine", ["sum", "mean", "last"])
+@pytest.mark.parametrize("combine", [pytest.param("sum", marks=SLOW), "mean", "last"])
 def test_tied_maxima_may_be_broken_in_any_way_but_not_added_up(combine):
     def subject(rewards, next_q, next_target_q, terminated, gamma):
         best = next_q == next_q.max(-1, keepdims=True)
@@ -86,6 +91,7 @@ def test_tied_maxima_may_be_broken_in_any_way_but_not_added_up(combine):
         tdref.check(subject, against=tdref.double_q_targets)
 
 
+@SLOW
 def test_two_tables_that_add_up_tied_maxima():
     def subject(q, transitions, alpha, gamma, coins):
         for (s, a, reward, later, _, terminated, _), coin in zip(transitions, coins, strict=True):
@@ -96,6 +102,7 @@ def test_two_tables_that_add_up_tied_maxima():
     failure(subject, tdref.double_q_learning)
 
 
+@SLOW
 def test_a_cap_on_the_traces_alive_at_once():
     def subject(values, transitions, alpha, gamma, lam):
         traces = np.zeros_like(values)
@@ -110,6 +117,7 @@ def test_a_cap_on_the_traces_alive_at_once():
     failure(subject, tdref.td_lambda)
 
 
+@SLOW
 @pytest.mark.parametrize(
     ("reference", "name", "edit"),
     [
@@ -122,6 +130,7 @@ def test_a_cap_on_a_count_or_a_rate(reference, name, edit):
     failure(replacing(reference, **{name: edit}), reference)
 
 
+@SLOW
 def test_a_loss_that_reads_only_the_first_rows_of_a_large_batch():
     def subject(network, states, actions, rewards, next_states, terminated, gamma):
         batch = (rows[:256] for rows in (states, actions, rewards, next_states, terminated))
@@ -141,6 +150,7 @@ def test_max_steps_is_honoured_upwards():
     assert len(report.counterexample.reproduce) < 600
 
 
+@SLOW
 def test_a_gamma_for_each_step_that_is_read_one_row_late():
     def late(arguments):
         return (
@@ -153,12 +163,20 @@ def test_a_gamma_for_each_step_that_is_read_one_row_late():
     assert failure(subject, per_step="gamma").counterexample.case.shape == (2, 1)
 
 
-@pytest.mark.parametrize("name", ["gae", "n_step_returns", "token_gae", "vtrace", "sarsa_targets"])
+@pytest.mark.parametrize(
+    "name",
+    sampled(
+        ["gae", "n_step_returns", "token_gae", "vtrace", "sarsa_targets"],
+        default_every=5,
+        slow_every=2,
+    ),
+)
 def test_right_code_passes_with_a_gamma_for_each_step(name):
     reference = getattr(tdref, name)
     tdref.check(lambda **given: reference(**given), against=name, per_step="gamma", layout="BT")
 
 
+@SLOW
 def test_a_lam_for_each_sequence():
     def subject(lam, rewards, columns=slice(None), **others):
         assert lam.shape == rewards.shape[:1]
@@ -192,6 +210,7 @@ def test_cases_that_cannot_be_drawn_are_refused(options, message):
         tdref.check(plain_gae, against=tdref.gae, **options)
 
 
+@pytest.mark.sweep
 def test_a_large_pinned_size_shortens_the_cases_and_says_so():
     report = tdref.check(amax_loss, against=tdref.dqn_loss, sizes={"action": 2048})
     assert "more than 64 steps (see max_steps)" in report.not_covered
@@ -243,6 +262,7 @@ def test_a_new_reference_needs_only_entries_in_the_table(monkeypatch):
     assert (case.sizes(), case.scalars) == ({"head": 5, "level": 2}, {"boost": 1.0})
 
 
+@SLOW
 def test_check_does_not_import_sympy():
     program = (
         "import sys, tdref; tdref.check(tdref.gae, against='gae'); exit('sympy' in sys.modules)"
