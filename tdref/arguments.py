@@ -106,9 +106,11 @@ ARGUMENTS: dict[str, Argument] = {
         synonyms="beta kl_ctl kl_ratio kl_coeff kl_beta"),
     "clip": Argument(SIZE, symbol="ε", samples=(0.2, 0.25, 0.1, 0.5, 0.02), simplest=(0.25, 0.5),
         synonyms="clip_coef clip_range cliprange clip_ratio clip_eps clip_epsilon clip_param "
-        "eps_clip epsilon eps"),
+        "eps_clip policy_clip ppo_clip clip_value clip_low cliprange_low clip_ratio_low "
+        "clip_eps_low epsilon_low eps_low epsilon eps"),
     "clip_high": Argument(SIZE, symbol="εʰ", samples=(0.28, 0.5, 0.125, 1.0, 0.2), simplest=(0.5,),
-        synonyms="cliprange_high clip_ratio_high clip_eps_high eps_clip_high epsilon_high"),
+        synonyms="cliprange_high clip_ratio_high clip_eps_high eps_clip_high epsilon_high "
+        "clip_range_high eps_high"),
     "average": Argument(CHOICE, samples=("tokens", "sequences"), simplest=()),
     "eps": Argument(SIZE, symbol="ε", samples=(1e-6, 1e-4, 1e-5), simplest=(), synonyms="epsilon"),
     "ddof": Argument(BIT, symbol="d", samples=(1, 0), simplest=(1,), synonyms="correction"),
@@ -130,19 +132,25 @@ ARGUMENTS: dict[str, Argument] = {
     "td_errors": Argument(TERM, ROWS, "δ", synonyms="td_delta delta deltas td_error td"),
     "samples": Argument(TERM, ROWS, "θ", synonyms="x xs data series"),
     "ratios": Argument(RATIO, ROWS, "ratio", samples=(1, 0, 0.25, 0.75, 1.5, 2.5), simplest=(1,),
-        synonyms="rho rhos rho_tm1 ratio importance_weights"),
+        synonyms="rho rhos rho_tm1 ratio importance_weights prob_ratios prob_ratios_t"),
     "scores": Argument(TERM, ROWS, "R", per_sequence=True, synonyms="score rewards reward r"),
     "groups": Argument(INDEX, ROWS, "g", is_label=True,
         synonyms="index group_ids uid uids prompt_ids"),
     "kl": Argument(TERM, ROWS, "KL", synonyms="kls kld approx_kl log_ratio"),
-    "old_log_probs": Argument(TERM, ROWS, "logπ°"),
+    "log_probs": Argument(TERM, ROWS, "logπ", successor="next_log_probs",
+        synonyms="new_log_probs new_log_prob new_logprobs new_logprob newlogprob new_logp "
+        "log_prob logprobs logprob logp logps per_token_logps action_log_probs log_pi"),
+    "old_log_probs": Argument(TERM, ROWS, "logπ°",
+        synonyms="old_log_prob old_logprobs old_logprob old_logp old_logps logp_old log_probs_old "
+        "log_prob_old old_per_token_logps old_action_log_probs prev_log_probs old_log_pi"),
     "terminated": Argument(FLAG, ROWS, "term",
         synonyms="terminal terminals termination terminations term terms absorbing "
         "terminateds dw is_terminal is_terminals"),
     "truncated": Argument(FLAG, ROWS, "trunc",
         synonyms="truncation truncations trunc truncs timeouts time_outs truncateds truncation_t"),
     "mask": Argument(FLAG, ROWS, "mask", simplest=(1,),
-        synonyms="response_mask action_mask loss_mask eos_mask attention_mask masks"),
+        synonyms="response_mask action_mask loss_mask completion_mask eos_mask attention_mask "
+        "masks"),
 
     # The actions of the next state.
     "next_q": Argument(TERM, ACTIONS, "Q′", synonyms="q_t q_next next_q_values"),
@@ -192,7 +200,6 @@ ARGUMENTS: dict[str, Argument] = {
     "policy": Argument(PROBABILITY, ACTIONS, "π", simplest=(), successor="next_policy"),
     "legal_now": Argument(FLAG, ACTIONS, simplest=(1,), successor="legal"),
     "critics": Argument(TERM, ("row", "critic"), "Q", successor="next_critics"),
-    "log_probs": Argument(TERM, ROWS, "logπ", successor="next_log_probs"),
     "probs": Argument(PROBABILITY, _ACTION_ATOMS, simplest=(), successor="next_probs"),
     "online_probs": Argument(PROBABILITY, _ACTION_ATOMS, simplest=(),
         successor="next_online_probs"),
@@ -203,6 +210,7 @@ ARGUMENTS: dict[str, Argument] = {
         synonyms="target_q1 q1_next qf1_next_target q1_target q1_pi_targ q1"),
     "next_q2": Argument(TERM, ROWS,
         synonyms="target_q2 q2_next qf2_next_target q2_target q2_pi_targ q2"),
+    "log_ratios": Argument(TERM, ROWS, synonyms="log_ratio logratio"),
     "v_min": Argument(TERM, synonyms="vmin"),
     "v_max": Argument(TERM, synonyms="vmax"),
     "n_atoms": Argument(COUNT, synonyms="num_atoms atom_size nb_atoms natoms"),
@@ -226,7 +234,7 @@ ARGUMENTS: dict[str, Argument] = {
     # Outputs. C51's projection reads the first two: where each atom moves, and its probability.
     "places": Argument(TERM, ("row", "atom")),
     "masses": Argument(TERM, ("row", "atom")),
-    "advantages": Argument(TERM, ROWS, "A", synonyms="advantage adv advs gae gaes"),
+    "advantages": Argument(TERM, ROWS, "A", synonyms="advantage adv advs adv_t gae gaes"),
     "returns": Argument(TERM, ROWS, "G",
         synonyms="return ret rets value_target value_targets targets"),
 }

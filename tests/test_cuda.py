@@ -35,8 +35,8 @@ def assert_same(away, home):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", REFERENCES)
 def test_every_reference_function(name, dtype):
-    reference, is_loss = REFERENCES[name], name.endswith("loss")
-    form = reference.form(reference.layouts[0], "torch", dtype, None)
+    reference = REFERENCES[name]
+    form = reference.form(reference.default_layout(reference.parameters), "torch", dtype, None)
     for case in reference.generator(
         Scope(frozenset(reference.parameters), form=form, max_steps=8)
     ).cases():
@@ -44,9 +44,10 @@ def test_every_reference_function(name, dtype):
         away = {parameter: on_device(value) for parameter, value in home.items()}
         results = [reference.function(**arguments) for arguments in (away, home)]
         assert_same(*results)  # The device sums in another order.
-        if is_loss:
-            torch.autograd.backward(results)
-            assert_same(away["network"].weight.grad, home["network"].weight.grad)
+        if reference.is_loss:
+            inputs = (arguments[reference.trained[0]] for arguments in (away, home))
+            leaves = [getattr(trained, "weight", trained) for trained in inputs]
+            assert_same(*map(torch.autograd.grad, results, leaves))
 
 
 def test_large_strided_tensors_with_gradients():

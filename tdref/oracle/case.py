@@ -31,7 +31,7 @@ FLAGS = ("terminated", "truncated")
 # Pairs such as `values` and `next_values`. Inside an episode, next_values[t] is values[t + 1].
 SUCCESSORS = {name: entry.successor for name, entry in ARGUMENTS.items() if entry.successor}
 
-_VIEWS_OF_LAST_STEP = ("last_value", "last_done")
+_VIEWS_OF_LAST_STEP = ("last_value", "last_done", "sequence_advantages")
 _VIEWS_WITHOUT_TIME = ("cu_seqlens", "seq_lens", "temperature_array")
 
 

@@ -14,6 +14,7 @@ from tdref.oracle.families import (
     groups,
     losses,
     off_policy,
+    ppo_loss,
     quantile_loss,
     sums,
     tables,
@@ -40,6 +41,7 @@ _FAMILIES = (
     traces,
     losses,
     quantile_loss,
+    ppo_loss,
 )
 
 REFERENCES: dict[str, Reference] = {

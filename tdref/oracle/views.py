@@ -125,6 +125,10 @@ VIEWS: dict[str, Callable[..., object]] = {
     "cu_seqlens": _cu_seqlens,
     "seq_lens": lambda cu_seqlens: np.diff(cu_seqlens),
     "group_size": lambda groups: int(np.count_nonzero(groups == groups[0, 0])),
+    # A policy's loss. A function that takes `sequence_advantages` gets no others in its cases.
+    "log_ratios": lambda log_probs, old_log_probs: log_probs - old_log_probs,
+    "ratios": lambda log_ratios: np.exp(log_ratios),
+    "sequence_advantages": lambda advantages, old_log_probs: advantages[-1],
     # Tabular methods.
     "transitions": _transitions,
     # Losses of a Q-network. Only their cases have `steps`, so these views all depend on it.

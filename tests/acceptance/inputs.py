@@ -79,6 +79,8 @@ def outcome(function, seed, **overrides):
     named, wanted = fresh(seed) | overrides, inspect.signature(function).parameters
     if "network" in wanted:
         return _gradient(function, named, wanted)
+    if "old_log_probs" in wanted:
+        return _policy_gradient(function, seed)
     if "quantiles" in wanted:
         quantiles = torch.tensor(named["quantiles"], requires_grad=True)
         function(quantiles, torch.tensor(named["targets"]), named["kappa"]).backward()
@@ -104,6 +106,16 @@ def _gradient(function, named, wanted):
     slopes = [network.weight.grad for network in networks]
     slopes = np.array([np.zeros((ACTIONS, STATES)) if s is None else s.numpy() for s in slopes])
     return slopes / np.linalg.norm(slopes)
+
+
+def _policy_gradient(function, seed):
+    rng = np.random.default_rng(seed)
+    log_probs, old_log_probs, advantages = torch.tensor(rng.normal(size=(3, 4, 6)))
+    mask = torch.arange(6) < torch.tensor(rng.integers(1, 7, (4, 1)))
+    average = ("tokens", "sequences")[seed % 2]
+    log_probs = log_probs.clone().requires_grad_()
+    function(log_probs, old_log_probs, advantages, 0.2, 0.3, mask, average).backward()
+    return log_probs.grad.numpy()
 
 
 def agree(one, other, seeds=range(60), **overrides):

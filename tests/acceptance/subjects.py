@@ -10,7 +10,7 @@ import torch
 
 import tdref
 from tdref.oracle.references import describe
-from tests.acceptance import estimators, language, learners, modern
+from tests.acceptance import estimators, language, learners, modern, policies
 
 SLOW, SWEEP = pytest.mark.slow, pytest.mark.sweep
 _LEAKS = ("episode-boundary-leak", "n-step-crosses-episode", "trace-not-reset")
@@ -63,7 +63,8 @@ def explains_only_a_part(report):
 
 
 def implementation(reference):
-    return (vars(estimators) | vars(learners) | vars(modern) | vars(language))[reference]
+    modules = (policies, language, modern, learners, estimators)
+    return next(getattr(module, reference) for module in modules if hasattr(module, reference))
 
 
 def parameters(reference):

@@ -23,6 +23,7 @@ CASES.remove(("double_dqn_loss", "target-not-detached"))  # It reaches only the 
 # The `slow` tests run each variant once, for GAE where it can occur there.
 ONCE_EACH = {name_of(fault): (reference, name_of(fault)) for reference, fault in CASES}
 ONCE_EACH |= {name: ("gae", name) for name in describe("gae").faults}
+ONCE_EACH["shape-broadcast"] = ("double_dqn_loss", "shape-broadcast")
 # The default tests run one variant of each of the main families.
 BY_DEFAULT = [
     ("gae", "truncation-as-termination"),
@@ -31,6 +32,7 @@ BY_DEFAULT = [
     ("rloo_advantages", "baseline-includes-sample"),
     ("td_lambda", "trace-not-reset"),
     ("dqn_loss", "target-not-detached"),
+    ("ppo_loss", "max-instead-of-min"),
 ]
 
 
@@ -120,6 +122,8 @@ PAIRS = [
     ("sac_targets", "twin-critics-max", "entropy-missing"),
     ("categorical_targets", "mass-on-atom-lost", "n-step-gamma-not-powered"),
     ("quantile_targets", "max-per-quantile", "terminal-bootstrap"),
+    ("ppo_loss", "max-instead-of-min", "policy-loss-wrong-sign"),
+    ("ppo_loss", "dual-clip", "masked-tokens-in-denominator"),
 ]
 
 

@@ -43,7 +43,7 @@ def arguments_of(reference):
 
 def drawn(reference):
     """The generator and the short cases of a function that takes every argument."""
-    form = reference.form(reference.layouts[0], "numpy", "float64", None)
+    form = reference.form(reference.default_layout(reference.parameters), "numpy", "float64", None)
     scope = Scope(frozenset(reference.parameters), form=form, max_steps=MEDIUM_STEPS)
     generator = reference.generator(scope)
     with sparingly():

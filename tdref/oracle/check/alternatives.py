@@ -109,7 +109,8 @@ def _alternatives(
 
 def _changed_outputs(context: CheckContext) -> Iterator[Alternative]:
     if not context.reference.is_tabular:
-        yield Alternative(readings.SIGN_FLIPPED, replace(context, negate_outputs=True))
+        condition = readings.LOSS_NEGATED if context.reference.is_loss else readings.SIGN_FLIPPED
+        yield Alternative(condition, replace(context, negate_outputs=True))
     if context.reference.has_output_per_step:
         reversed_in_time = replace(context, reverse_outputs=True)
         yield Alternative("with its output reversed in time", reversed_in_time)

@@ -67,6 +67,7 @@ class _Binder:
         self.function, self.name = function, name
         self.reference, self.fixed, self.names = reference, fixed, names
         self.offered = reference.offered_names
+        self.with_synonyms = [key for key in self.offered if key not in reference.without_synonyms]
         self.signature = parameters_of(function, name)
         self.already_bound = function.keywords if isinstance(function, functools.partial) else {}
         self.takes_var_keywords = any(p.kind is p.VAR_KEYWORD for p in self.signature.values())
@@ -113,7 +114,7 @@ class _Binder:
         """Each free view goes to a required parameter if possible, then to its usual synonym."""
         candidates = []
         for key in keys:
-            for view in _views_meant_by(key, self.offered):
+            for view in _views_meant_by(key, self.with_synonyms):
                 is_optional = key not in self.required
                 if not is_optional or _could_replace_default(view, self.parameters[key]):
                     synonym_rank = _spellings(view).index(key.lower())
@@ -154,13 +155,14 @@ class _Binder:
                 f'If one of its parameters is `{key}`, pass names={{"<parameter>": "{key}"}}. If '
                 f'the value is built into the function, state it with fixed={{"{key}": <value>}}.'
             )
-        for trained in self.reference.trained[:1]:
-            if trained not in self.views.values():
-                raise TypeError(
-                    f"{self.name} must take `{trained}`, because tdref checks a loss by its "
-                    f"gradient with respect to `{trained}`. Add that parameter, or say which one "
-                    f'it is with names={{"<parameter>": "{trained}"}}.'
-                )
+        differentiated = self.reference.differentiated_inputs
+        if differentiated and set(differentiated).isdisjoint(self.views.values()):
+            trained = differentiated[0]
+            raise TypeError(
+                f"{self.name} must take `{trained}`, because tdref checks a loss by its "
+                f"gradient with respect to `{trained}`. Add that parameter, or say which one "
+                f'it is with names={{"<parameter>": "{trained}"}}.'
+            )
 
     def subject(self) -> Subject:
         filled = [p for key, p in self.parameters.items() if key in self.views]
@@ -206,10 +208,10 @@ class _Binder:
                 f"{problem} If it is a mask of tokens, check against tdref.token_gae or "
                 "tdref.token_returns."
             )
-        if meant := _views_meant_by(key, self.offered):
+        if meant := _views_meant_by(key, self.with_synonyms):
             problem += f" It could mean `{meant[0]}`, but another parameter already gets that."
         else:
-            problem += did_you_mean(key, self.offered)
+            problem += did_you_mean(key, self.with_synonyms)
         return (
             f'{problem} Give it a value with functools.partial, or pass names={{"{key}": '
             f'"<input>"}} with one of these inputs: {", ".join(self.offered)}.'

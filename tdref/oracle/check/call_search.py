@@ -168,8 +168,9 @@ class CallSearch:
         layout = self.initial.scope.form.layout
         if "layout" not in self.open_options:
             return [(layout,)]
-        groups = [each for each in _LAYOUT_GROUPS if each[0] in self.initial.reference.layouts]
-        return sorted(groups, key=lambda group: layout not in group)
+        allowed = self.initial.reference.layouts
+        groups = [tuple(each for each in group if each in allowed) for group in _LAYOUT_GROUPS]
+        return sorted(filter(None, groups), key=lambda group: layout not in group)
 
     def _score(self, context: CheckContext) -> CallScore | None:
         choose_names = "returns" in self.open_options
@@ -254,6 +255,11 @@ def _with_other_meanings(subject: Subject, context: CheckContext) -> Iterator[Su
         and "next_values" not in context.scope.asked
     ):
         yield subject.with_views({last_value: "next_values"})
+
+    # Beside a mask of tokens, as in GRPO, `advantages` may hold one number for each sequence.
+    advantages = subject.parameter_for("advantages")
+    if advantages and advantages not in subject.named_by_user and subject.parameter_for("mask"):
+        yield subject.with_views({advantages: "sequence_advantages"})
 
     # Beside `next_done`, as in CleanRL, `dones[t]` may say that step t starts an episode.
     dones = subject.parameter_for("dones")

@@ -94,16 +94,18 @@ def check(
     else:
         reference = describe(against)
 
+    fixed = options.checked_fixed(fixed, reference)
+    bound = bind(subject, tested.name, reference, fixed, names)
+
     searchable = {"layout": layout, "array": array, "returns": returns}
     open_options = {option for option, value in searchable.items() if value is None}
-    layout = reference.layouts[0] if layout is None else layout
+    if layout is None:
+        layout = reference.default_layout([*bound.views.values(), *bound.optional_views.values()])
     array = "numpy" if array is None else array
     one_of("masks", masks, MASKS)
     one_of("layout", layout, reference.layouts)
     device_name = None if device is None else str(device)
     form = reference.form(layout, array, options.dtype_name(dtype), device_name)
-    fixed = options.checked_fixed(fixed, reference)
-    bound = bind(subject, tested.name, reference, fixed, names)
 
     rates = [rate for rate in reference.per_step_names if rate not in fixed]
     per_step = options.checked_names("per_step", per_step, rates)

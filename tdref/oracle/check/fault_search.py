@@ -95,6 +95,8 @@ def find_partial_fault(
     context: CheckContext, expected: Hypothesis, declared: Sequence[str]
 ) -> SearchResult:
     """A fault that explains some of the differences from `expected`, but not all."""
+    if not context.reference.allows_partial_names:
+        return SearchResult()
     faults, styles = context.reference.faults, context.reference.styles(context.scope.asked)
     candidates = search.with_one_more_fault(faults, declared, styles)
     explanations = _PartialExplanations(context, expected, candidates)

@@ -40,6 +40,7 @@ _EASILY_SWAPPED = (
 
 # Conditions for `would_pass`.
 SIGN_FLIPPED = "with its sign flipped: a TD error is the target minus the estimate"
+LOSS_NEGATED = "with its sign flipped: an optimiser minimises a loss"
 WITHOUT_VARIANT = "without `variant`"
 
 

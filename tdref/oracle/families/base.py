@@ -62,14 +62,18 @@ class Reference:
     generator_class: ClassVar[type[CaseGenerator]] = CaseGenerator
     # Further outputs that user code may return, such as the returns beside the advantages.
     derived: ClassVar[tuple[str, ...]] = ()
-    # The layouts that user code may have. The first is the default.
+    # The layouts that user code may have.
     layouts: ClassVar[tuple[str, ...]] = LAYOUTS
     # Parameters that user code gets only if it names them, and not through `**kwargs`.
     on_request: ClassVar[tuple[str, ...]] = ()
     # Parameters that user code never gets.
     never_offered: ClassVar[tuple[str, ...]] = ("differentiable",)
-    # For a loss: the parameters in which it is differentiated. User code must take the first.
+    # Inputs that user code gets only under their exact names, since a synonym may mean another.
+    without_synonyms: ClassVar[tuple[str, ...]] = ()
+    # For a loss: the parameters in which it is differentiated.
     trained: ClassVar[tuple[str, ...]] = ()
+    # Whether a fault may be named if it explains only some of the wrong results.
+    allows_partial_names: ClassVar[bool] = True
     # Whether it learns a table from a list of transitions.
     is_tabular: ClassVar[bool] = False
     # Whether it is GAE. The returns that user code gives beside the advantages may use another λ.
@@ -115,6 +119,11 @@ class Reference:
         return list(dict.fromkeys(names))
 
     @property
+    def differentiated_inputs(self) -> tuple[str, ...]:
+        """User code for a loss must take at least one of these."""
+        return self.trained[:1]
+
+    @property
     def is_loss(self) -> bool:
         return bool(self.trained)
 
@@ -135,6 +144,10 @@ class Reference:
     def sample_case(self) -> Case:
         """A small case that has every input."""
         return next(self.generator(Scope(frozenset(self.parameters))).cases())
+
+    def default_layout(self, asked: Collection[str]) -> str:
+        """The layout to try first on user code that takes these inputs."""
+        return self.layouts[0]
 
     def form(self, layout: str, array: str, dtype: str, device: str | None) -> Form:
         """How user code gets its arrays, given these options of `check`."""

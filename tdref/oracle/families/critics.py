@@ -50,6 +50,7 @@ class CriticCases(EpisodeCases):
 
 class Critics(Targets):
     generator_class = CriticCases
+    without_synonyms = ("log_probs",)  # In SAC's target, `log_prob` is often the next action's.
 
     def error_growth(self, case: Case, has_fault: bool) -> float:
         return super().error_growth(case, has_fault) * max(1, case.scalars.get("temperature", 0))

@@ -226,6 +226,17 @@ def _clip_errors(plan: Plan, limit: float) -> Plan:
     return plan.with_stage(_loss_derivative, lambda plan, errors: errors.clip(-limit, limit))
 
 
+SHAPE_BROADCAST = Fault(
+    "shape-broadcast",
+    "shapes [B] and [B, 1] broadcast to [B, B], so each estimate is paired with the target or "
+    "weight of every sample in the batch",
+    "squeeze the gathered values and any weights, so that every term has shape [B]",
+    forms(
+        _broadcast,
+        parts=[parts for count in (3, 2, 1) for parts in combinations(_TARGET_PARTS, count)],
+        is_sum=(False, True),
+    ),
+)
 _OF_LOSSES = (
     ends.AS_TERMINATION,
     ends.TERMINAL_BOOTSTRAP,
@@ -236,17 +247,7 @@ _OF_LOSSES = (
         "compute the target under `torch.no_grad()`, or in JAX with `jax.lax.stop_gradient`",
         replacing(_is_detached, lambda plan: False),
     ),
-    Fault(
-        "shape-broadcast",
-        "shapes [B] and [B, 1] broadcast to [B, B], so each estimate is paired with the target or "
-        "weight of every sample in the batch",
-        "squeeze the gathered values and any weights, so that every term has shape [B]",
-        forms(
-            _broadcast,
-            parts=[parts for count in (3, 2, 1) for parts in combinations(_TARGET_PARTS, count)],
-            is_sum=(False, True),
-        ),
-    ),
+    SHAPE_BROADCAST,
     Fault(
         "huber-loss",
         "the loss is a Huber loss, which clips the gradient of a large error",
