@@ -83,6 +83,7 @@ nav:
       - C51 and QR-DQN: derivations/distributions.md
       - V-trace and Retrace: derivations/off-policy.md
       - Invariants of TD methods: derivations/invariants.md
+      - "PPO: the clipped loss": derivations/ppo.md
       - Tokens: derivations/tokens.md
       - GRPO and RLOO: derivations/groups.md
       - Common slips: slips.md

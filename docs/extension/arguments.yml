@@ -8,6 +8,10 @@ shapes:
   neural.states: "[batch, …]"
   neural.next_states: "[batch, …]"
   loss: "[]"
+  ppo.log_probs: "[*samples], such as [batch] or [sequence, token]"
+  ppo.old_log_probs: "[*samples]"
+  ppo.advantages: "[*samples], or [*samples] without its last axis"
+  ppo.mask: "[*samples]"
   ewma.lam: number
   token_gae.lam: "number, [*rows], or [*rows] without time"
   token_rewards.scores: "[*rows] without time"

@@ -139,6 +139,16 @@ def test_without_an_old_policy_the_ratio_is_1_and_the_pass_says_so():
     assert report.faults == ["policy-gradient-zero"]
 
 
+@SLOW
+def test_against_a_loss_of_your_own():
+    def halved_bound(log_probs, old_log_probs, advantages, action_mask):
+        return with_optional_mask(log_probs, old_log_probs, advantages, action_mask, 0.1)
+
+    for standard in (summed, halved_bound):
+        assert verdict(standard, standard, max_steps=8).passed
+    assert not verdict(with_optional_mask, halved_bound, max_steps=8).passed
+
+
 def test_a_synonym_of_log_probs_is_not_guessed_for_the_target_of_sac():
     with pytest.raises(TypeError, match="log_prob"):
         tdref.check(lambda rewards, log_prob, gamma, temperature: rewards, against="sac_targets")

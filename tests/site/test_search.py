@@ -20,6 +20,7 @@ METHODS = {
     "horizon": ["effective horizon"],
     "invariants": ["invariants"],
     "multi-step": ["n-step Sarsa", "multi-step targets"],
+    "ppo": ["PPO", "proximal policy optimization", "clipped loss"],
     "shaping": ["reward shaping", "baseline"],
     "bellman": ["Bellman equation"],
     "optimality": ["value iteration"],

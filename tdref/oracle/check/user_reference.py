@@ -86,7 +86,7 @@ class FunctionPair:
         fixed = checked_fixed(self.fixed, host)
         standard = self._bind(self.standard, host, fixed)
         self._bind(self.tested, host, fixed)
-        form = host.form(host.layouts[0], "numpy", "float32", None)
+        form = host.form(host.default_layout(standard.views.values()), "numpy", "float32", None)
         scope = Scope(frozenset(standard.views.values()), fixed, form)
         context = CheckContext(standard, host, scope, host.outputs, EPSILON["float32"])
         return CallSearch(context, open_options={"layout", "array", "returns"})
@@ -116,6 +116,9 @@ def _reference_from(standard: CheckContext) -> Reference:
         # The host's versions of these two depend on the host's formula.
         nearest = Reference.nearest
         notes = Reference.notes
+        # The loss of a batch cannot be put together from the losses of its sequences.
+        layouts = (standard.scope.form.layout,) if host.is_loss else host.layouts
+        default_layout = Reference.default_layout
 
         def expected(self, case: Case) -> Outputs:
             return dict(zip(outputs, _run_standard(standard, case), strict=True))
