@@ -63,7 +63,7 @@ def explain_lack_of_training(progress: Progress, ending: Ending, timeout: float)
         )
     if not progress.backward_passes:
         return Doubt(
-            f"The script {ended} without a backward pass in torch. It took "
+            f"The script {ended} without a backward pass in torch or a gradient in JAX. It took "
             f"{progress.steps:,} steps.",
             f"Shorten the script's warm-up, or raise --timeout.\n{USE_CHECK_OR_AUDIT}",
         )

@@ -81,6 +81,10 @@ def _follow(child: ChildProcess, options: WatchOptions) -> _Run:
                 progress_bar.update(message.steps - progress_bar.n)
             elif isinstance(message, Ending):
                 run.ending = message
+            elif isinstance(message, Doubt):  # The script cannot be followed.
+                run.report = options.empty_report()
+                run.report.doubts.append(message)
+                break
             elif isinstance(message, Trace):
                 run.trace = message
                 if not message.is_final:

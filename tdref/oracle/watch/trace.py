@@ -54,6 +54,8 @@ class Event(Enum):
     MAXIMIZING_OPTIMIZER = auto()
     # Two batches were inside networks at once, so one may have been taken for the other.
     INTERLEAVED_BATCHES = auto()
+    GYMNAX_WITH_ONE_FLAG = auto()  # Before version 1.0, it returns only `done`.
+    SEVERAL_RUNS = auto()  # `jax.vmap` runs the whole training several times. One was recorded.
 
 
 @dataclass(eq=False)

@@ -18,6 +18,11 @@ _FEWEST_ENDS = 3  # Of each kind.
 _FEWEST_MISSED_ENDS = 14
 _MANY_STEPS = 1000
 _TIME_LIMIT_FAULT = "truncation-as-termination"
+_GYMNAX_LIMIT = (
+    "This version of gymnax returns one `done` and no final observation, so no script can "
+    "bootstrap at a time limit. That is a limit of the environment. Upgrade to gymnax 1.1, which "
+    'returns `terminated`, `truncated` and `info["final_observation"]`.'
+)
 
 
 def is_worth_judging(findings: Findings) -> bool:
@@ -38,7 +43,13 @@ def check_episode_ends(findings: Findings) -> None:
     steps, was_compared = findings.steps, findings.was_compared
     records = next(iter(findings.critic_records.values()), findings.policy_records)
     _check_terminations(findings, records)
-    _check_time_limits(findings, records)
+    if Event.SEVERAL_RUNS in findings.trace.events:
+        findings.report.not_covered.append("every run under `vmap` but the first")
+    if Event.GYMNAX_WITH_ONE_FLAG in findings.trace.events:
+        findings.report.not_covered.append("time limits")
+        findings.add_note(_GYMNAX_LIMIT)
+    else:
+        _check_time_limits(findings, records)
 
     if not (was_compared & steps.begins_episode).any():
         if (was_compared & steps.ended).sum() >= _FEWEST_MISSED_ENDS:

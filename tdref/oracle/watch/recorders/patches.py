@@ -47,7 +47,7 @@ class Patches:
             super(base, cls).__init_subclass__(**kwargs)  # type: ignore[arg-type]
             wrap_methods(cls)
 
-        for cls in _with_subclasses(base):
+        for cls in with_subclasses(base):
             wrap_methods(cls)
         base.__init_subclass__ = classmethod(on_new_subclass)  # type: ignore[assignment]
 
@@ -65,9 +65,10 @@ class Patches:
             self._patches = patches + self._patches
 
 
-def _with_subclasses(base: type) -> list[type]:
-    classes = [base]
+def with_subclasses(base: type) -> list[type]:
+    classes, seen = [base], {id(base)}
     for cls in classes:
-        subclasses: list[type] = type.__subclasses__(cls)
-        classes += [each for each in subclasses if each not in classes]
+        subclasses: list[type] = [each for each in type.__subclasses__(cls) if id(each) not in seen]
+        seen.update(map(id, subclasses))
+        classes += subclasses
     return classes

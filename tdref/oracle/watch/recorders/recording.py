@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import wrapt
 
+from tdref.oracle.diagnose.report import Doubt
 from tdref.oracle.watch.planted import Planting
 from tdref.oracle.watch.recorders.history import History
 from tdref.oracle.watch.recorders.patches import Patches
@@ -28,6 +29,7 @@ from tdref.oracle.watch.trace import ScriptNumbers, Trace
 
 if TYPE_CHECKING:
     from tdref.oracle.watch.recorders.environments import EnvironmentRecorder
+    from tdref.oracle.watch.recorders.jax_scripts.recorder import JaxRecorder
     from tdref.oracle.watch.recorders.networks import NetworkRecorder
     from tdref.oracle.watch.recorders.updates import UpdateRecorder
 
@@ -52,7 +54,7 @@ class Recording:
         self,
         planting: Planting,
         folder: Path,
-        send: Callable[[Progress | Trace], None],
+        send: Callable[[Progress | Trace | Doubt], None],
         worker_number: int = 0,
     ) -> None:
         Recording.current = self
@@ -65,6 +67,7 @@ class Recording:
         self._environments: EnvironmentRecorder | None = None
         self._networks: NetworkRecorder | None = None
         self._updates: UpdateRecorder | None = None
+        self._jax: JaxRecorder | None = None
 
         self._workers_started = count(1)
         self._lines_with_backward: set[str] = set()
@@ -78,6 +81,7 @@ class Recording:
         wrapt.register_post_import_hook(self._hook_gymnasium, "gymnasium")
         if worker_number == 0:
             wrapt.register_post_import_hook(self._hook_torch, "torch")
+            wrapt.register_post_import_hook(self._hook_jax, "jax")
 
     def finish(self) -> None:
         """Call this when the script has ended."""
@@ -112,6 +116,14 @@ class Recording:
             patches, self._history, self._networks, self._before_backward
         )
 
+    def _hook_jax(self, jax: ModuleType) -> None:
+        from tdref.oracle.watch.recorders.jax_scripts.recorder import JaxRecorder, Listeners
+
+        listeners = Listeners(
+            self._is_outside_learner, self._after_step, self._count_backward_pass, self._send
+        )
+        self._jax = JaxRecorder(self._history, self._numbers, listeners)
+
     def _is_outside_learner(self) -> bool:
         """A network that runs in a worker, or inside an environment, is left as it is."""
         if self._environments and self._environments.is_inside_environment:
@@ -128,6 +140,8 @@ class Recording:
     def _before_step(self, states: list[int]) -> None:
         if self._networks:
             self._networks.tracker.before_step(states)
+        if self._jax:
+            self._jax.before_step(states)
 
     def _after_step(self) -> None:
         # A trace is sent only after a step, so that it holds every update of its last round.
@@ -136,6 +150,12 @@ class Recording:
         self._send_trace_if_due()
 
     def _before_backward(self, frame: FrameType, line: str) -> None:
+        if line not in self._lines_with_backward:
+            self._lines_with_backward.add(line)
+            collect_numbers(frame, self._numbers)
+        self._count_backward_pass()
+
+    def _count_backward_pass(self) -> None:
         self._history.read_from_workers()
         # A script that steps its environments through another method still gets its traces.
         has_stepped = bool(self._history.rounds) and (
@@ -145,9 +165,6 @@ class Recording:
         if has_stepped or passes_since_step > _MOST_UPDATES_WITHOUT_A_STEP:
             self._send_trace_if_due()
 
-        if line not in self._lines_with_backward:
-            self._lines_with_backward.add(line)
-            collect_numbers(frame, self._numbers)
         if self._backward_passes == 0:
             self._seconds_before_training = self._estimated_seconds()
         self._backward_passes += 1
@@ -159,6 +176,8 @@ class Recording:
         if self._networks:
             seconds += self._networks.module_calls * _SECONDS_PER_MODULE_CALL
             seconds += self._networks.multiplications * _SECONDS_PER_MULTIPLICATION
+        if self._jax:
+            seconds += self._jax.estimated_seconds
         return seconds
 
     def _send_progress(self) -> None:
@@ -172,6 +191,10 @@ class Recording:
             self._send_trace(is_final=False)
 
     def _send_trace(self, is_final: bool) -> None:
+        if self._jax and self._jax.has_gradients:
+            seconds = self._estimated_seconds() - self._seconds_before_training
+            self._send(self._jax.trace(seconds, is_final))
+            return
         history, networks, updates = self._history, self._networks, self._updates
         if (
             networks is None

@@ -16,8 +16,9 @@ from tdref.oracle.watch.user_code import TDREF_FOLDER, is_user_file
 
 NamedValue = tuple[str, object]
 
+_JAX_MODULES = ("jax.", "jaxlib.", "optax.", "gymnax.")
 # Adam's betas, a scheduler's gamma and a pole's length are not the script's own numbers.
-_IGNORED_MODULES = ("tdref.", "_pytest", "logging", "torch.optim", "gymnasium.")
+_IGNORED_MODULES = ("tdref.", "_pytest", "logging", "torch.optim", "gymnasium.", *_JAX_MODULES)
 # These limits keep the search to a fraction of a second. Settings are few, and are near at hand.
 _MOST_OBJECTS = 30_000
 _DEEPEST = 6
@@ -34,7 +35,7 @@ def collect_numbers(frame: FrameType, numbers: ScriptNumbers) -> None:
     while queue and len(visited) < _MOST_OBJECTS:
         name, value, depth = queue.popleft()
         if _is_numeric(value):
-            _add_number(name, value, numbers)
+            add_number(name, value, numbers)
         elif depth < _DEEPEST and id(value) not in visited:
             visited[id(value)] = value
             if type(value) is CodeType and any("max_episode_steps" in w for w in value.co_names):
@@ -47,19 +48,23 @@ def _variables_on_stack(frame: FrameType | None) -> Iterator[NamedValue]:
         filename = frame.f_code.co_filename
         if is_user_file(filename):
             yield from {**frame.f_globals, "": frame.f_code, **frame.f_locals}.items()
-        elif not filename.startswith(TDREF_FOLDER):
+        elif not (filename.startswith(TDREF_FOLDER) or _is_inside_jax(frame)):
             yield from frame.f_locals.items()
         frame = frame.f_back
+
+
+def _is_inside_jax(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(_JAX_MODULES)
 
 
 def _is_numeric(value: object) -> bool:
     # `isinstance` is avoided throughout, because it can run code of the user's objects.
     kind = type(value)
-    is_tensor = any(base.__name__ == "Tensor" for base in kind.__mro__)
+    is_tensor = any(base.__name__ in ("Tensor", "ArrayImpl") for base in kind.__mro__)
     return is_tensor or issubclass(kind, int | float | np.number | np.ndarray)
 
 
-def _add_number(name: str, value: object, numbers: ScriptNumbers) -> None:
+def add_number(name: str, value: object, numbers: ScriptNumbers) -> None:
     try:
         if type(value) is bool or math.prod(getattr(value, "shape", ())) > _LARGEST_ARRAY:
             return
