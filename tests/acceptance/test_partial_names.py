@@ -4,9 +4,10 @@ from itertools import product
 
 import numpy as np
 import pytest
+import torch
 
 from tests.acceptance import estimators
-from tests.acceptance.subjects import explains_only_a_part, reproduced, sampled, verdict
+from tests.acceptance.subjects import SLOW, explains_only_a_part, reproduced, sampled, verdict
 
 
 def n_step_sarsa(q, transitions, alpha, gamma, n, skips=True):
@@ -85,3 +86,28 @@ def test_a_fault_that_agrees_with_a_named_one_at_one_value_of_a_scalar_gets_no_n
 
     report = verdict(subject, "n_step_returns")
     assert (report.passed, report.faults) == (False, [])
+
+
+def dqn_loss_with(penalty):
+    def subject(network, states, actions, rewards, next_states, terminated, gamma):
+        estimates = network(states).gather(1, actions[:, None])[:, 0]
+        targets = rewards + gamma * ~terminated * network(next_states).detach().amax(1)
+        return penalty(targets - estimates).mean()
+
+    return subject
+
+
+@pytest.mark.parametrize("penalty", [torch.abs, pytest.param(torch.positive, marks=SLOW)])
+def test_a_loss_that_equals_a_huber_loss_only_on_large_errors_gets_no_name(penalty):
+    report = verdict(dqn_loss_with(penalty), "dqn_loss", max_steps=24)
+    assert (report.verdict, report.faults) == ("mismatch", [])
+
+
+@SLOW
+def test_a_huber_loss_is_named_beside_another_fault():
+    def ignoring_large_errors(errors):
+        return torch.nn.functional.huber_loss(errors * (errors.abs() < 6), torch.zeros_like(errors))
+
+    report = verdict(dqn_loss_with(ignoring_large_errors), "dqn_loss", max_steps=24)
+    assert report.faults == ["huber-loss"]
+    assert explains_only_a_part(report)

@@ -32,6 +32,7 @@ _SEEDS = 4  # New cases are generated from this many seeds.
 _LEAST_EXPLAINED = 3  # It must predict this many of them exactly.
 _LEAST_RATE = 0.01  # A γ, λ or α near 0 would hide the terms that it multiplies.
 _LEAST_DISTINCT_SHARE = 0.9  # Equal rewards would hide which of them is used.
+_LARGEST_MEDIAN_REWARD = 6  # Larger rewards reach every clip, so different clips would look alike.
 
 
 def _no_change(plan: Plan) -> Plan:
@@ -157,6 +158,7 @@ class _PartialExplanations:
         self.scale = expected.scale
         self.trials = most_informative_first(map(context.run_case, _generic_cases(context)))
         expected = expected._replace(changes=(*expected.changes, _no_change))
+        self.expected = expected
         self.right_entries = [self._predicted_entries(trial, expected) for trial in self.trials]
         wrong = [index for index, right in enumerate(self.right_entries) if not right.all()]
         self.varied_in_wrong_trials = self._varied_scalars(wrong)
@@ -170,7 +172,7 @@ class _PartialExplanations:
         So both faults together must still predict those trials.
         """
         explained = self._explained_trials(hypothesis)
-        if not explained:
+        if not explained or not self._is_right_where_fault_is_idle(hypothesis):
             return set()
         for competitor in self.competitors:
             if competitor.names == hypothesis.names:
@@ -181,6 +183,26 @@ class _PartialExplanations:
             if not only_by_competitor <= self._explained_trials(both):
                 return set()
         return explained
+
+    def _is_right_where_fault_is_idle(self, hypothesis: Hypothesis) -> bool:
+        """If the fault leaves some nonzero entries unchanged, the subject must get one right.
+
+        For example, an absolute error has the gradient of a Huber loss wherever that clips. But it
+        is wrong wherever a Huber loss does not clip, so it is no Huber loss.
+        """
+        is_ever_idle = False
+        for trial, right in zip(self.trials, self.right_entries, strict=True):
+            expected = self._predictions(trial, self.expected)
+            is_nonzero = expected != 0
+            if (right & is_nonzero).any():
+                return True
+            is_unchanged = self._predictions(trial, hypothesis) == expected
+            is_ever_idle |= bool((is_unchanged & is_nonzero).any())
+        return not is_ever_idle
+
+    def _predictions(self, trial: Trial, hypothesis: Hypothesis) -> NDArray[np.float64]:
+        comparisons = self.context.comparisons(trial, hypothesis._replace(scale=self.scale))
+        return np.array([comparison.expected for comparison in comparisons])
 
     def _explained_trials(self, hypothesis: Hypothesis) -> set[int]:
         if hypothesis not in self._cache:
@@ -227,6 +249,8 @@ def _is_generic(case: Case) -> bool:
         return False
     rewards = case.raw(case.terms()[0])
     if np.unique(rewards).size <= _LEAST_DISTINCT_SHARE * rewards.size:
+        return False
+    if np.median(np.abs(rewards)) > _LARGEST_MEDIAN_REWARD:
         return False
     rates = GREEK.keys() & {*case.scalars, *case.rows}
     return all(_LEAST_RATE < np.mean(case.raw(name)) < 1 for name in rates)
