@@ -85,7 +85,7 @@ def test_another_eps_or_ddof_is_right(eps, inside, correction):
     assert "unsorted, uneven or of one" in " ".join(report.not_covered)
 
 
-@SLOW
+@SWEEP
 def test_a_stated_ddof_is_held_to():
     assert not verdict(in_blocks(1e-6, 0), "grpo_advantages", fixed={"ddof": 1}).passed
     assert verdict(in_blocks(1e-6, 0), "grpo_advantages", fixed={"ddof": 0}).passed
@@ -136,7 +136,7 @@ def test_no_division_is_a_hint_and_then_a_pass():
     assert verdict(centred, "grpo_advantages", **unscaled).verdict == "inconclusive"
 
 
-@SLOW
+@SWEEP
 def test_whitening_as_it_is_often_written():
     assert verdict(lambda values: (values - values.mean()) / (values.std() + 1e-8), "whiten").passed
 

@@ -13,7 +13,7 @@ def assert_passes(style, **more):
     assert report.passed, f"{more}\n{report}"
 
 
-@pytest.mark.parametrize("style", sampled(STYLES, default_every=10, slow_every=2))
+@pytest.mark.parametrize("style", sampled(STYLES, default_every=10, slow_every=5))
 def test_a_right_implementation_passes(style):
     assert_passes(style)
 

@@ -191,3 +191,13 @@ def test_ratios_and_their_clips_may_be_zero_or_symbols():
     ones = dict.fromkeys(("rewards", "values", "next_values", "ratios"), np.ones(1))
     assert tdref.vtrace(**ones, gamma=1.0, lam=1.0, rho_max=limit)[1] == 1.0 * sympy.Min(1.0, limit)
     assert tdref.vtrace([1], ratios=[1], rho_max=0, **given)[0] == 0
+
+
+def test_actions_and_group_ids_may_be_whole_floats():
+    next_q, actions = np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 0.0])
+    targets = tdref.sarsa_targets(np.zeros(2), next_q=next_q, next_actions=actions, gamma=1.0)
+    assert targets.tolist() == [2, 3]
+    scores = np.array([1.0, 3.0])
+    assert tdref.rloo_advantages(scores, groups=np.array([5.0, 5.0])).tolist() == [-2, 2]
+    with pytest.raises(ValueError, match="expected whole numbers or strings"):
+        tdref.rloo_advantages(scores, groups=np.array([0.5, 1.0]))

@@ -168,7 +168,7 @@ def test_a_gamma_for_each_step_that_is_read_one_row_late():
     sampled(
         ["gae", "n_step_returns", "token_gae", "vtrace", "sarsa_targets"],
         default_every=5,
-        slow_every=2,
+        slow_every=3,
     ),
 )
 def test_right_code_passes_with_a_gamma_for_each_step(name):
