@@ -20,7 +20,7 @@ from tdref.engines.jit import SPARING, step
 from tdref.engines.launch import Inputs, Launch, Loop
 from tdref.engines.row_access import SHORT_AXIS
 from tdref.engines.rows import RowFunction, Rule
-from tdref.engines.simd_scan import BLOCK
+from tdref.engines.simd_scan import BLOCK, HAS_AVX512
 from tdref.engines.spec import EstimatorSpec
 from tdref.engines.traversals import LoopKind
 
@@ -29,6 +29,7 @@ ROWS_BEYOND_CACHE = 2**18  # From this size on, the order in which memory is rea
 LONGEST_UNROLLED_AXIS = 64  # Up to this many actions, each number of them gets its own loop.
 FEWEST_COLUMNS_PER_THREAD = 256  # Threads with narrower strips compete for the same cache lines.
 SCALAR_ROW_COST = 4  # A row without SIMD takes about as long as this many rows with it.
+LAST_RULE_COST = 10  # Likewise for each atom of C51's projection, which has no SIMD.
 MOST_SAVED_STAGES = 256  # A repeated call has the same `Dimensions` object, and reuses its stages.
 
 axis_as_rows = flat_axis_as_rows
@@ -144,6 +145,8 @@ def _scalar_rule_launch(
     axes, length = tuple(dims.extra_axes), list(dims.extra_axes.values())[-1]
     if SPARING.get():  # One general loop serves every length.
         is_long, known_length = False, 0
+    elif rule.reads_one_entry and not HAS_AVX512:  # Only wide vectors beat indexing each row.
+        is_long, known_length = True, 0
     else:
         is_long = length > SHORT_AXIS
         known_length = length if length <= LONGEST_UNROLLED_AXIS and len(axes) == 1 else 0
@@ -163,7 +166,10 @@ def _distribution_launch(
     loop = rule_loops.distribution_targets(
         rule, spec.row, spec.outputs, then, spec.names, axes, is_long, known_lengths
     )
-    return _rule_launch(loop, rule, spec.names, dims, dtype, 1 if then else spec.row.outputs)
+    launch = _rule_launch(loop, rule, spec.names, dims, dtype, 1 if then else spec.row.outputs)
+    if then:
+        launch.cost += LAST_RULE_COST * launch.output_size
+    return launch
 
 
 def _rule_launch(

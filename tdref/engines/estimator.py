@@ -92,7 +92,9 @@ class Estimator(EstimatorSpec):
         )
         return [arrays.like(template, result, plan.result_dtype) for result in results]
 
-    def _run_plan(self, plan: HostPlan, inputs: Sequence[Any], cast: bool = True) -> list[NDArray]:
+    def _run_plan(
+        self, plan: HostPlan, inputs: Sequence[Any], cast: bool = True
+    ) -> Sequence[NDArray]:
         values = plan.check_and_flatten(inputs)
         is_sparing = SPARING.get() and self._stays_in_python(plan)
         if self._can_compile and not plan.is_exact and not is_sparing:

@@ -56,8 +56,11 @@ class Launch:
             outputs += (np.empty(self.output_size, self.dtype),)
         if not self.output_size:
             return outputs
-        arguments = (inputs, outputs, *self.settings)
-        row = threads.run_in_shares(self.loop, arguments, self.units, self.cost, self.most_shares)
+        if self.cost < 2 * threads.SMALLEST_SHARE:
+            row = self.loop(inputs, outputs, *self.settings, 0, self.units)
+        else:
+            given = (inputs, outputs, *self.settings)
+            row = threads.run_in_shares(self.loop, given, self.units, self.cost, self.most_shares)
         if row == ALL_VALID or self.on_invalid is None:
             return outputs
         return self.on_invalid(inputs, row) or outputs

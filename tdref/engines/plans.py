@@ -104,6 +104,7 @@ class HostPlan:
         if self._is_transposed:
             self.dims = self.dims.transposed()
         self._result_shape = spec.result_shape(self.dims)
+        self._needs_shaping = len(self._result_shape) != 1 or self._needs_cast
         self._converters = [self._converter(name, arguments[name], inputs[name]) for name in inputs]
 
     def check_and_flatten(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
@@ -119,8 +120,10 @@ class HostPlan:
     def run_plain(self, values: tuple[Any, ...]) -> Sequence[NDArray]:
         return self._run_in_stages(plain, values)
 
-    def shaped(self, flat_results: Sequence[NDArray], cast: bool) -> list[NDArray]:
+    def shaped(self, flat_results: Sequence[NDArray], cast: bool) -> Sequence[NDArray]:
         """The results in the shape of the arguments. With `cast`, also in the result's dtype."""
+        if not self._needs_shaping:
+            return flat_results
         results = []
         for flat in flat_results:
             result = flat.reshape(self._result_shape)

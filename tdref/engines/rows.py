@@ -109,6 +109,7 @@ class Rule:
             entries.
         look_up: An optional second pass after `for_many`. It takes the same arguments followed by
             that value, and returns the final value. Two short passes are faster than one long one.
+        reads_one_entry: Whether `for_many` reads a single entry of the table, by its index.
         keeps: The name of an axis, if the value is a vector along it, such as "quantile".
             `function` then takes one more argument, an array of zeros, which it fills with the
             value. It returns only `is_valid`.
@@ -121,6 +122,7 @@ class Rule:
         problem: str = "",
         for_many: Formula | None = None,
         look_up: Formula | None = None,
+        reads_one_entry: bool = False,
         keeps: str = "",
     ) -> None:
         parameters = tuple(inspect.signature(function).parameters)
@@ -129,5 +131,6 @@ class Rule:
         self.problem = problem
         self.for_many = for_many or function
         self.look_up = look_up
+        self.reads_one_entry = reads_one_entry
         self.keeps = keeps
         self.names = parameters[:-1] if keeps else parameters

@@ -23,8 +23,8 @@ from tdref.engines.row_access import Intrinsic
 from tdref.engines.rows import RowFunction
 from tdref.engines.vectorized import RowVectors, Vector
 
-_HAS_AVX512 = llvm.targets_avx512()
-BLOCK = 16 if _HAS_AVX512 else 8  # Two registers of float64. More would not fit in the registers.
+HAS_AVX512 = llvm.targets_avx512()
+BLOCK = 16 if HAS_AVX512 else 8  # Two registers of float64. More would not fit in the registers.
 
 
 class Lanes(Placeholder):
@@ -80,7 +80,7 @@ class _BlockEmitter(RowVectors):
     def shifted(self, vector: Vector, distance: int, fill: Vector) -> Vector:
         if vector is fill:
             return vector
-        if fill is False and _HAS_AVX512:  # Flags are bits there, and a shift beats a shuffle.
+        if fill is False and HAS_AVX512:  # Flags are bits there, and a shift beats a shuffle.
             bits = self._as_bits(vector)
             return self.flags_from_bits(self.builder.lshr(bits, bits.type(distance)))
         # In a shuffle, the lanes of the second vector are numbered from BLOCK.

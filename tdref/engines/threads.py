@@ -39,8 +39,6 @@ def run_in_shares(
 
     `cost` is about how many array entries the whole loop computes.
     """
-    if cost < 2 * SMALLEST_SHARE:
-        return loop(*arguments, 0, units)
     count = max(min(thread_count(), units, most_shares, cost // SMALLEST_SHARE), 1)
     own_share, *other_shares = pairwise(units * k // count for k in range(count + 1))
     submitted = _submit(loop, arguments, other_shares)

@@ -125,7 +125,7 @@ _NO_ACTION = (
 _NONE_LEGAL = "legal allows no action at {at}, which is not terminated"
 _NO_POLICY = "next_policy holds {next_policy} at {at}; expected probabilities that sum to 1"
 
-TAKEN = Rule(taken, _taken_on_arrays, _NO_ACTION, for_many=_taken_of_many)
+TAKEN = Rule(taken, _taken_on_arrays, _NO_ACTION, for_many=_taken_of_many, reads_one_entry=True)
 GREEDY = Rule(greedy, _greedy_on_arrays, _NONE_LEGAL, for_many=legal_maximum)
 SCORED = Rule(
     scored, _scored_on_arrays, _NONE_LEGAL, for_many=_best_of_many, look_up=_score_of_many

@@ -25,9 +25,13 @@ def copying_calls(arrays, results):
     inputs = tuple(array.reshape(-1).view(np.uint8) for array in arrays)
     sizes = [result.nbytes for result in results]
 
-    def call(cost):
-        outputs = tuple([np.empty(size, np.uint8) for size in sizes])
-        threads.run_in_shares(_read_and_write, (inputs, outputs), UNITS, cost, UNITS)
-        return outputs
+    def new_outputs():
+        return tuple([np.empty(size, np.uint8) for size in sizes])
 
-    return {"one thread": lambda: call(0), "all threads": lambda: call(10**9)}
+    def on_one_thread():
+        _read_and_write(inputs, new_outputs(), 0, UNITS)
+
+    def on_all_threads():
+        threads.run_in_shares(_read_and_write, (inputs, new_outputs()), UNITS, 10**9, UNITS)
+
+    return {"one thread": on_one_thread, "all threads": on_all_threads}
