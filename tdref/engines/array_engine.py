@@ -185,7 +185,15 @@ class ArrayEngine(RowVectors):
         return self.branch_on_flags(row, row.function, [*inputs, *carries])
 
     def _where_data_stops(self) -> Array:
-        return self.shifted(False, 1, True)
+        """True at the timestep where a scan starts. It broadcasts against the rows."""
+        steps = self._dims.shape[self._dims.time_axis]
+        return self._timesteps() == (0 if self._is_forward else steps - 1)
+
+    def _timesteps(self) -> Array:
+        """0, 1, 2 and so on along the time axis, shaped to broadcast against the rows."""
+        shape, axis = self._dims.shape, self._dims.time_axis
+        lengths = [length if k == axis else 1 for k, length in enumerate(shape)]
+        return self.backend.arange(shape[axis]).reshape(lengths)
 
     def _scan(self, row: RowFunction, call: Call) -> Sequence[Vector]:
         is_last = self._where_data_stops()
@@ -272,8 +280,7 @@ class ArrayEngine(RowVectors):
         """
         xp, shape, axis = self.xp, call.dims.shape, call.dims.time_axis
         steps = shape[axis]
-        later_axes = [1] * (len(shape) - axis - 1)
-        steps_left = steps - self.backend.arange(steps).reshape(steps, *later_axes)
+        steps_left = steps - self._timesteps()
         n = self.broadcast(call.values["n"], shape)
         length = xp.where(n < steps_left, n, steps_left)
         used_length = xp.where(length < 1, 1, length)  # An invalid n must still give its row NaN.

@@ -1,4 +1,4 @@
-"""Every array function beside its fastest peer, from NumPy and from torch.
+"""Every array function beside its fastest peer, from NumPy, from torch and under `jax.jit`.
 
 `python -m tests.benchmarks.estimators [FUNCTION ...]` also prints each single timing.
 """
@@ -51,18 +51,24 @@ def assert_agrees(result, expected, label):
         )
 
 
+def under_jit(function, arrays):
+    jitted = jax.jit(lambda *given: function(**dict(zip(arrays, given, strict=True))))
+    on_device = jax.device_put(list(arrays.values()))
+    return lambda: jax.block_until_ready(jitted(*on_device))
+
+
 def measure(name, shape, time_axis):
+    """A timing for each library. The peer under `jit` is a rival of tdref in all of them."""
     arrays, settings = draw(name, shape, time_axis)
-    function = getattr(tdref, name)
-    expected = function(**arrays, **settings)
+    function = functools.partial(getattr(tdref, name), **settings)
+    expected = function(**arrays)
 
     jax_label, jax_function = peers.in_jax(name, time_axis)
-    jitted = jax.jit(lambda *given: jax_function(**dict(zip(arrays, given, strict=True))))
-    on_device = jax.device_put(list(arrays.values()))
-    calls = {("any", jax_label): lambda: jax.block_until_ready(jitted(*on_device))}
+    calls = {("any", jax_label): under_jit(jax_function, arrays)}
+    calls["jit", "tdref"] = under_jit(function, arrays)
     for library, (xp, convert) in LIBRARIES.items():
         given = {key: convert(array) for key, array in arrays.items()}
-        calls[library, "tdref"] = functools.partial(function, **given, **settings)
+        calls[library, "tdref"] = functools.partial(function, **given)
         for label, peer in peers.eager(name, xp, shape[0], time_axis):
             calls[library, label] = functools.partial(peer, **given)
     for label, call in calls.items():
@@ -72,9 +78,9 @@ def measure(name, shape, time_axis):
         call()
         calls["memory", label] = call
 
-    seconds = least_seconds(calls, rounds=4, budget=0.003)
+    seconds = least_seconds(calls, rounds=6, budget=0.002)
     limit = min(seconds["memory", label] for label in limits)
-    for library in LIBRARIES:
+    for library in (*LIBRARIES, "jit"):
         rivals = {
             label: time for (kind, label), time in seconds.items() if kind in (library, "any")
         }
@@ -87,19 +93,25 @@ def measure(name, shape, time_axis):
 
 
 def figures(timings):
-    """Small from NumPy, small from torch, large, large at worst, and the share of the limit."""
-    large = [timing for timing in timings if timing.is_large]
-    small = [
-        min(x.ratio for x in timings if not x.is_large and x.library == library)
-        for library in LIBRARIES
-    ]
-    ratios = [timing.ratio for timing in large]
-    of_limit = geometric_mean(timing.memory_limit / timing.ours for timing in large)
-    return *small, geometric_mean(ratios), min(ratios), of_limit
+    """One row of the table, by heading."""
+    small = [x for x in timings if not x.is_large]
+    large = [x for x in timings if x.is_large and x.library in LIBRARIES]
+    return {
+        "Small, NumPy": min(x.ratio for x in small if x.library == "NumPy"),
+        "Small, torch": min(x.ratio for x in small if x.library == "torch"),
+        "Large": geometric_mean(x.ratio for x in large),
+        "Large, worst": min(x.ratio for x in large),
+        "Memory limit": geometric_mean(x.memory_limit / x.ours for x in large),
+        "Under `jit`": geometric_mean(x.ratio for x in timings if x.library == "jit"),
+    }
+
+
+def cells(row):
+    return [f"{x:.0%}" if heading == "Memory limit" else f"{x:.2f}" for heading, x in row.items()]
 
 
 def report(names=FUNCTIONS):
-    lines, columns = [], []
+    lines, rows = [], []
     for name in names:
         timings = [
             timing
@@ -107,14 +119,12 @@ def report(names=FUNCTIONS):
             for time_axis in time_axes(name)
             for timing in measure(name, shape, time_axis)
         ]
-        columns.append(figures(timings))
-        *ratios, of_limit = columns[-1]
+        rows.append(figures(timings))
         fastest = ", ".join(sorted({timing.peer_name for timing in timings}, key=str.lower))
-        lines.append([f"`{name}`", fastest, *(f"{x:.2f}" for x in ratios), f"{of_limit:.0%}"])
-    *means, of_limit = (geometric_mean(column) for column in zip(*columns, strict=True))
-    lines.append(["Geometric mean", "", *(f"{x:.2f}" for x in means), f"{of_limit:.0%}"])
-    headings = ["Small, NumPy", "Small, torch", "Large", "Large, worst", "Memory speed"]
-    return table(["Function", "Fastest peers", *headings], lines, left=2)
+        lines.append([f"`{name}`", fastest, *cells(rows[-1])])
+    means = {heading: geometric_mean(row[heading] for row in rows) for heading in rows[0]}
+    lines.append(["Geometric mean", "", *cells(means)])
+    return table(["Function", "Fastest peers", *means], lines, left=2)
 
 
 if __name__ == "__main__":

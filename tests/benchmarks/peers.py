@@ -177,16 +177,16 @@ def _counts_and_totals(xp, scores, groups):
 def in_jax(name, time_axis):
     """The label of the JAX peer, and its function of the arrays by keyword."""
     if hasattr(Lines, name):
-        return "plain JAX", lambda **arrays: getattr(Lines, name)(jnp, **arrays)
+        return "JAX", lambda **arrays: getattr(Lines, name)(jnp, **arrays)
     one = getattr(OneSequence, name)
     mapped = jax.vmap(lambda arrays: one(**arrays), 1 - time_axis, 1 - time_axis)
-    return "plain JAX" if name in ("ewma", "token_gae") else "rlax", lambda **x: mapped(x)
+    return "JAX" if name in ("ewma", "token_gae") else "rlax", lambda **x: mapped(x)
 
 
 def eager(name, xp, steps, time_axis):
     """(label, function of the arrays by keyword) for each peer that takes `xp`'s arrays."""
     if hasattr(Lines, name):
-        label = "plain torch" if xp is torch else "plain NumPy"
+        label = "torch" if xp is torch else "NumPy"
         yield label, lambda **arrays: getattr(Lines, name)(xp, **arrays)
     if name == "gae":
         yield "Tianshou", _on_arrays_of(xp, lambda **arrays: _tianshou_gae(time_axis, **arrays))
