@@ -271,7 +271,13 @@ class JaxBackend(Backend):
         return self.jax.lax.stop_gradient(array)
 
     def group_slots(self, ids: Array) -> Array:
-        return self.xp.searchsorted(ids.sort(), ids)
+        """Ids usually count from 0. They are then their own slots, which saves a slow sort."""
+
+        def by_sorting(ids: Array) -> Array:
+            return self.xp.searchsorted(ids.sort(), ids).astype("int32")
+
+        are_slots = ((ids >= 0) & (ids < len(ids)) & (ids % 1 == 0)).all()
+        return self.jax.lax.cond(are_slots, lambda ids: ids.astype("int32"), by_sorting, ids)
 
     def sum_into_slots(self, terms: Array, slots: Array) -> Array:
         return self.xp.zeros_like(terms).at[slots].add(terms)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any
 
-from tdref.arguments import ARGUMENTS, FLAG
+from tdref.arguments import ARGUMENTS, FLAG, RATE
 from tdref.engines.affine import Affine, AnyNumber, NonAffine, Operand, Placeholder
 from tdref.engines.call import default_flag
 
@@ -28,6 +28,7 @@ class RowFunction:
         names: The names of the inputs, which are keys of `tdref.arguments.ARGUMENTS`.
         flags: The positions of the inputs that are flags, such as `terminated`.
         flag_defaults: For each of `flags`, its value when the caller leaves it out.
+        rates: The positions of the inputs that lie between 0 and 1, such as `gamma`.
         last: The name of the flag that is also set where the data stops, if there is one.
         forward: Whether a scan runs from the first timestep to the last.
         group_by: The name of the argument that holds group ids, if there is one.
@@ -53,6 +54,7 @@ class RowFunction:
         self.names = parameters[: len(parameters) - carries]
         self.flags = tuple(k for k, name in enumerate(self.names) if ARGUMENTS[name].kind is FLAG)
         self.flag_defaults = tuple(default_flag(self.names[k]) for k in self.flags)
+        self.rates = tuple(k for k, name in enumerate(self.names) if ARGUMENTS[name].kind is RATE)
         self.last = last if last in self.names else None
         self.forward = forward
         self.group_by = group_by

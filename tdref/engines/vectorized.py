@@ -53,10 +53,12 @@ class RowVectors:
         self, is_used: Vector, row: RowFunction, inputs: Sequence[Vector]
     ) -> list[Vector]:
         """The inputs, with 1 for each number in an unused row: the gradient of 0 × NaN is NaN."""
-        return [
-            value if k in row.flags or isinstance(value, int) else self.where(is_used, value, 1)
-            for k, value in enumerate(inputs)
-        ]
+        replaced = []
+        for k, value in enumerate(inputs):
+            is_one_rate = k in row.rates and getattr(value, "ndim", 0) == 0  # It is never NaN.
+            is_safe = k in row.flags or is_one_rate or isinstance(value, int)
+            replaced.append(value if is_safe else self.where(is_used, value, 1))
+        return replaced
 
     def branch_on_flags(
         self, row: RowFunction, function: Callable[..., Sequence[Vector]], inputs: Sequence[Vector]

@@ -1,18 +1,18 @@
-"""The losses beside plain torch: a forward and a backward pass of a small network.
+"""The losses beside plain torch: a forward and a backward pass.
 
 Run `python -m tests.benchmarks.neural`.
 """
 
 import functools
-import random
-import time
 
 import torch
 from torch import nn
 
 import tdref
+from tests.benchmarks.inputs import GAMMA, POINTS
+from tests.benchmarks.timing import least_seconds, table
 
-GAMMA = 0.99
+CLIP = 0.2
 SIZES = [(64, 4, 64, 2), (256, 32, 256, 6), (4096, 32, 64, 6)]  # Batch, inputs, hidden, actions.
 
 
@@ -24,8 +24,8 @@ def plain_loss(next_values, network, states, actions, rewards, terminated):
     return nn.functional.mse_loss(estimates, targets) / 2
 
 
-def pairs(rows, inputs, hidden, actions):
-    """For each loss, tdref's call and the plain one."""
+def action_value_losses(rows, inputs, hidden, actions):
+    """For each loss, its name, the size, tdref's call and the plain one."""
     torch.manual_seed(0)
     network, target = (
         nn.Sequential(
@@ -54,34 +54,49 @@ def pairs(rows, inputs, hidden, actions):
     }
     for loss, (extra, next_values) in losses.items():
         ours = functools.partial(loss, network, next_states=after, gamma=GAMMA, **batch, **extra)
-        yield loss.__name__, ours, functools.partial(plain_loss, next_values, network, **batch)
+        plain = functools.partial(plain_loss, next_values, network, **batch)
+        yield loss.__name__, f"batch {rows:,}, {hidden} hidden units", ours, plain
 
 
-def median_microseconds(losses, rounds=400):
-    """The calls take turns in random order, so that a busy moment costs each the same."""
-    seconds = torch.zeros(rounds, len(losses), dtype=torch.float64)
-    for turn in range(rounds):
-        for column, loss in random.sample(list(enumerate(losses)), len(losses)):
-            start = time.perf_counter()
-            loss().backward()
-            seconds[turn, column] = time.perf_counter() - start
-    return (seconds.median(0).values * 1e6).tolist()
+def quantile_loss(rows):
+    quantiles, targets = torch.randn(rows, POINTS, requires_grad=True), torch.randn(rows, POINTS)
+
+    def plain():
+        errors = targets[:, None, :] - quantiles[:, :, None]
+        huber = torch.where(errors.abs() > 1, errors.abs() - 0.5, errors**2 / 2)
+        tau = (torch.arange(POINTS)[:, None] + 0.5) / POINTS
+        return ((tau - (errors < 0).float()).abs() * huber).sum(1).mean()
+
+    ours = functools.partial(tdref.quantile_loss, quantiles, targets=targets)
+    return "quantile_loss", f"batch {rows:,}, {POINTS} quantiles", ours, plain
+
+
+def ppo_loss(rows, tokens):
+    old_log_probs, advantages = -torch.rand(rows, tokens), torch.randn(rows, tokens)
+    log_probs = (old_log_probs + CLIP * torch.randn(rows, tokens)).requires_grad_()
+    mask = torch.arange(tokens) < torch.randint(tokens // 4, tokens + 1, (rows, 1))
+
+    def plain():
+        ratios = (log_probs - old_log_probs).exp()
+        objectives = torch.min(ratios * advantages, ratios.clamp(1 - CLIP, 1 + CLIP) * advantages)
+        return -(objectives * mask).sum() / mask.sum()
+
+    given = {"old_log_probs": old_log_probs, "advantages": advantages, "mask": mask, "clip": CLIP}
+    ours = functools.partial(tdref.ppo_loss, log_probs, **given)
+    return "ppo_loss", f"{rows:,} × {tokens:,} tokens", ours, plain
 
 
 def report():
-    lines = [
-        "| Loss | Batch × hidden units | tdref, µs | Plain torch, µs | Plain ÷ tdref |",
-        "|---|---|--:|--:|--:|",
-    ]
-    for size in SIZES:
-        for name, ours, plain in pairs(*size):
-            torch.testing.assert_close(ours(), plain())
-            mine, theirs = median_microseconds([ours, plain])
-            lines.append(
-                f"| `{name}` | {size[0]} × {size[2]} | {mine:.0f} | {theirs:.0f} "
-                f"| {theirs / mine:.2f} |"
-            )
-    return "\n".join(lines)
+    losses = [loss for size in SIZES for loss in action_value_losses(*size)]
+    losses += [quantile_loss(32), quantile_loss(512), ppo_loss(8, 128), ppo_loss(500, 1000)]
+    lines = []
+    for name, size, ours, plain in losses:
+        torch.testing.assert_close(ours(), plain())
+        calls = {loss: lambda loss=loss: loss().backward() for loss in (ours, plain)}
+        seconds = least_seconds(calls, rounds=10)
+        times = [f"{1e6 * seconds[loss]:,.0f}" for loss in (ours, plain)]
+        lines.append([f"`{name}`", size, *times, f"{seconds[plain] / seconds[ours]:.2f}"])
+    return table(["Loss", "Size", "tdref, µs", "Plain torch, µs", "Ratio"], lines, left=2)
 
 
 if __name__ == "__main__":
