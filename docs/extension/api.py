@@ -151,7 +151,8 @@ def _listed(rows: Iterable[tuple[str, str, str]]) -> str:
 
 
 def _prose(text: str) -> str:
-    """Outside code, s_t and s_{t+1} get subscripts."""
+    """A quoted word is set as code. Outside code, s_t and s_{t+1} get subscripts."""
+    text = re.sub(r'(`[^`]*`)|("\w+")', lambda m: m[1] or f"`{m[2]}`", text)
     index = r"(<code>.*?</code>)|\b(\w)_(?:\{([^}]*)\}|(\w)\b)"
     return re.sub(
         index, lambda m: m[1] or f"{m[2]}<sub>{m[3] or m[4]}</sub>", plain(" ".join(text.split()))

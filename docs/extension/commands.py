@@ -47,8 +47,8 @@ def _spelling(action: argparse.Action) -> str:
 def _meaning(action: argparse.Action) -> str:
     template = action.help or ""
     meaning = template % vars(action)  # As argparse fills in `%(default)s`.
-    if action.choices and (choices := ", ".join(action.choices)) != meaning:
-        meaning += f": {choices}"
+    if action.choices and ", ".join(action.choices) != meaning:
+        meaning += ": " + ", ".join(f"`{choice}`" for choice in action.choices)
     if type(action.default) in (str, int, float) and "%(default)" not in template:
         meaning += f" (default: {action.default})"
     return meaning

@@ -65,12 +65,25 @@ def _lines(page: Page, shown: Derivation, with_dots: bool, mark: str, row: str) 
         equations.chain(chain, rewritten, _badges(len(chain.lines), mark, row))
         for chain in shown.chains
     )
-    html += equations.ranges(shown) + searchable(latex(shown.claim))
+    if len(shown.chains) > 1:  # Neither case of an induction shows its claim.
+        claim = equations.equation(breakable(shown.claim))
+        html = f'<div class="case">To show, by induction</div>{claim}{html}'
+    else:
+        html += equations.ranges(shown)
+    html += searchable(latex(shown.claim))
     drawn = (line.term for chain in shown.chains for line in chain.lines)
     html += legend([sides(shown.claim)[0], *drawn], page.seen)
-    if words := unseen(map(_words, _routine_last(shown.conditions)), page.seen):
-        html += f'<p class="reason">This holds if {plain("; ".join(words))}.</p>'
-    return html
+    return html + _proviso(page, shown)
+
+
+def _proviso(page: Page, shown: Derivation) -> str:
+    """The conditions that the page has not named yet. "This holds if" promises all of them."""
+    stated = list(dict.fromkeys(map(_words, _routine_last(shown.conditions))))
+    new = unseen(stated, page.seen)
+    if not new:
+        return ""
+    opening = "This holds if" if new == stated else "This also assumes that"
+    return f'<p class="reason">{opening} {plain("; ".join(new))}.</p>'
 
 
 def definition(

@@ -113,7 +113,7 @@ def bias_and_variance(new_axes: NewAxes) -> None:
         rollout = {"values": critic[states[:-1]], "next_values": critic[states[1:]]}
         rollout |= {"terminated": terminated, "gamma": gamma, "time_axis": 0}
         errors = np.array([tdref.gae(rewards, lam=lam, **rollout)[0] - truth for lam in lams])
-        axes = new_axes(title=title, xlabel="λ", xlim=(0, 1), ylim=(-0.02, 0.9))
+        axes = new_axes(title=title, xlabel="λ", xlim=(0, 1), ylim=(-0.02, 1.05))
         axes.plot(lams, abs(errors.mean(1)), label="size of the bias")
         bounds = [bias_bound(gamma, lam, abs(critic - values).max(), len(actions)) for lam in lams]
         axes.plot(lams, bounds, ":", color="C0", label="proved bound on the bias")

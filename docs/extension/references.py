@@ -13,6 +13,7 @@ _PIECES = re.compile(
     r"|<[^>]*>|(?<![\w&#-])(?P<id>[A-Z]\d+b?)\b",
     re.S,
 )
+_THEOREM_IDS = {each.id for each in THEOREMS}
 
 
 def pages_by_name() -> dict[str, str]:
@@ -31,7 +32,8 @@ def linked(html: str, url_of: Callable[[str], str | None]) -> str:
 
     def link(match: re.Match[str]) -> str:
         name = match["code"] or match["id"]
-        if not name or (url := url_of(name)) is None:
+        # In code, T1 is a layout of arrays, and not the theorem.
+        if not name or match["code"] in _THEOREM_IDS or (url := url_of(name)) is None:
             return match[0]
         is_here = f' id="{name}"' in html
         return f'<a href="{"" if is_here else url}#{name}">{match[0]}</a>'

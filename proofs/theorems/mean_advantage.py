@@ -188,7 +188,7 @@ def _bias_bound() -> list[Derivation]:
         equal(bias(s, a, N + 1), gamma * onward(own + later)),
         (
             mean_reward(s, a) + gamma * onward(by_critic) - true_q(s, a),
-            "the mean of the row",
+            "the mean of GAE's step",
             *_spread_out(critic),
         ),
         (gamma * onward(by_critic - true_value(next_s)), "the Bellman equation", _solved),

@@ -80,6 +80,11 @@ def test_every_mention_of_a_theorem_is_a_link(site):
         assert not re.findall(rf"(?<![\w-])(?:{ids})\b", unlinked), path
 
 
+def test_a_layout_is_not_taken_for_the_theorem_of_its_name(site):
+    html = html_of(site, "cli") + html_of(site, "api/oracle")
+    assert "T1" in html and "#T1" not in html
+
+
 def test_every_slip_fault_and_option_is_listed(site):
     from docs.extension.commands import subcommands
 

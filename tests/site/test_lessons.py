@@ -106,7 +106,29 @@ def test_a_mark_and_its_line_of_code_link_to_each_other_and_keep_their_number(pa
 
 @pytest.mark.site
 def test_the_figure_of_bias_draws_the_proved_bound():
-    from docs.extension.pictures import bias_bound
+    from matplotlib.figure import Figure
 
-    assert bias_bound(0.5, 0, largest_error=8, steps=3) == 4
-    assert bias_bound(0.5, 1, largest_error=8, steps=3) == 1
+    from docs.extension.pictures import bias_and_variance
+
+    figure = Figure()
+    bias_and_variance(figure.add_subplot)
+    curves = {line.get_label(): line.get_ydata() for line in figure.axes[-1].lines}
+    bound, measured = curves["proved bound on the bias"], curves["size of the bias"]
+    assert bound[0] > 0.5 and bound[-1] < 1e-5
+    assert all(measured < bound + 0.01)  # The caption allows that much for sampling.
+
+
+def test_the_page_on_bellman_equations_opens_with_the_endless_theorem():
+    assert re.findall(r"^::: result (\w+)", SOURCES["derivations/bellman.md"], re.M)[0] == "B11"
+
+
+@pytest.mark.site
+def test_lines_say_when_their_conditions_are_not_all_repeated():
+    from docs.extension.lessons import lines
+    from docs.extension.page import Page
+
+    page = Page(str)
+    (first,) = lines(page, "B2b", "No policy does better")
+    (second,) = lines(page, "B2b", "A greedy policy does as well")
+    assert "This holds if" in first and "solves the optimality equation" in first
+    assert "This also assumes that the policy is greedy" in second
