@@ -11,6 +11,7 @@ import re
 import sys
 import tempfile
 import textwrap
+import traceback
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,7 +84,19 @@ def _lines(text: str) -> list[str]:
     return [line.rstrip() for line in text.strip("\n").splitlines()]
 
 
+def main(paths: list[str]) -> int:
+    """Run every page, even after one has failed. Print the path of each page that works."""
+    status = 0
+    for path in paths:
+        try:
+            run_page(Path(path).read_text("utf-8"))
+        except Exception:
+            print(f"An example in {path} fails:\n{traceback.format_exc()}", file=sys.stderr)
+            status = 1
+        else:
+            print(path)
+    return status
+
+
 if __name__ == "__main__":
-    for path in sys.argv[1:]:
-        print(path, flush=True)
-        run_page(Path(path).read_text("utf-8"))
+    sys.exit(main(sys.argv[1:]))

@@ -61,7 +61,7 @@ def test_the_home_page_is_one_click_from_a_headline_result(page, card, path):
 
 def test_a_reference_to_a_theorem_opens_it(page):
     page.goto("/derivations/returns/")
-    page.get_by_role("link", name="A8", exact=True).click()
+    page.get_by_role("link", name="A8", exact=True).first.click()
     page.wait_for_url("**/derivations/gae/#A8")
     page.locator("#A8 .working").wait_for(state="visible")
 

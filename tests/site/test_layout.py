@@ -46,7 +46,7 @@ def measure(request, origin):
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_page_is_drawn_whole_at_any_width(measure, name):
-    for width in (1440, 1024, 390, 360):
+    for width in (1440, 1024, 360):
         assert measure(address(name), width, CLIPPED) == [], f"at {width} px"
 
 

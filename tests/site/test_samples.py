@@ -17,10 +17,15 @@ PAGES = {
     for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
 }
 QUICK_PAGES = ["README.md", "docs/index.md", "docs/audit.md", "docs/conventions.md"]
+WITH_EXAMPLES = [page for page, text in PAGES.items() if "```python" in text]
+# An editable install, like the one that runs these tests, can also import `proofs`.
+FOR_CONTRIBUTORS = [
+    page for page in WITH_EXAMPLES if page != "README.md" and "pip install -e" in PAGES[page]
+]
 PAGES_BY_EXTRAS = defaultdict(list)
-for page, text in PAGES.items():
-    if "```python" in text:
-        PAGES_BY_EXTRAS[extras_named_by(text)].append(page)
+for page in WITH_EXAMPLES:
+    if page not in FOR_CONTRIBUTORS:
+        PAGES_BY_EXTRAS[extras_named_by(PAGES[page])].append(page)
 
 
 @pytest.mark.filterwarnings("ignore::tdref.CoverageWarning")
@@ -43,8 +48,14 @@ def run_after_install(extras, pages, folder):
 @pytest.mark.parametrize("extras", PAGES_BY_EXTRAS, ids=lambda extras: ",".join(extras) or "plain")
 def test_every_example_runs_after_the_install_that_its_page_names(extras, tmp_path):
     run = run_after_install(extras, PAGES_BY_EXTRAS[extras], tmp_path)
-    assert run.returncode == 0, run.stdout + run.stderr
+    assert run.returncode == 0, run.stderr
     assert set(PAGES_BY_EXTRAS[extras]) <= set(run.stdout.splitlines())
+
+
+@pytest.mark.site
+@pytest.mark.parametrize("page", FOR_CONTRIBUTORS)
+def test_an_example_for_contributors_runs_in_a_checkout(page):
+    assert samples.run_page(PAGES[page]) > 0
 
 
 @pytest.mark.site
