@@ -48,7 +48,7 @@ def nearest_root(value: Fraction) -> Fraction:
 
 _EXAMPLE: dict[Any, Any] = {n: 3, ddof: 1, eps: 0, i: 1, ROOT: nearest_root, mask: [1, 1, 1]}
 _EXAMPLE |= {R: [1, 3, 5], X: [1, 3, 5]}
-_KEPT = r"_{\mathrm{kept}}"  # Marks the statistics of a group whose mask leaves some scores out.
+_KEPT = r"_{\mathrm{k}}"  # Marks the statistics of a group whose mask leaves some scores out.
 
 
 @cache
@@ -141,7 +141,8 @@ def _grpo(title: str, group: Group) -> Derivation:
 )
 def grpo() -> list[Part]:
     """The code finds a rough mean first, and then the mean of what that leaves. So the first total
-    may be wrong by any amount, and the result is still the score minus the true mean."""
+    may be wrong by any amount, and the result is still the score minus the true mean. The
+    subscript k marks a statistic of the scores that a mask keeps."""
     plain, group = Group(code.CENTRED, R(i), "centred"), Group(code.GRPO, R(i), "GRPO")
     centred, closed = plain.closed("Without scaling", R(i) - plain.mean), _grpo("GRPO", group)
     shifted = Group(code.GRPO, R(i) + shift, "shifted", r"_{\mathrm{s}}")
@@ -175,7 +176,8 @@ def grpo() -> list[Part]:
 def rloo() -> list[Part]:
     """The baseline of sample i is the mean of the other scores. It does not use that sample's
     score. That it then adds no bias is not proved here: the baseline is random, so that needs
-    independent samples, and B12 covers only a fixed one."""
+    independent samples, and B12 covers only a fixed one. The subscript k marks a statistic of the
+    scores that a mask keeps."""
     group = Group(code.RLOO, R(i), "RLOO")
     others = nonzero("there is another member", group.count - 1, _EXAMPLE)
     scaled = group.closed("RLOO", group.count / (group.count - 1) * (R(i) - group.mean), others)

@@ -37,6 +37,7 @@ from proofs.theorem import theorem
 from proofs.theorems import advantages, notation
 from proofs.theorems.notation import Q, a, actions, gamma, k, r, s, states, t
 from tests.proofs.reader import Reader, symbols_of
+from tests.proofs.sampling import sampled, theorem_id
 from tests.proofs.symbols import N, f, flag, i, j, n, refused, x, y
 from tests.proofs.test_normal import random_term
 
@@ -76,7 +77,10 @@ def assert_claim_reads_back(claim, context, models):
         assert_same(read.right, claim.right, models)
 
 
-@pytest.mark.parametrize("shown", THEOREMS, ids=lambda shown: shown.id)
+WITH_CLAIMS = [each for each in THEOREMS if not each.id.startswith("L")]  # L is for a check.
+
+
+@sampled("shown", WITH_CLAIMS, default=["A4", "A12", "B9", "E5", "S6"], id_of=theorem_id)
 def test_all_of_a_theorem_reads_back(shown):
     plain = [Valuation({}, seed=seed) for seed in range(4)]
     for function in shown.definitions:

@@ -19,6 +19,7 @@ from tdref.engines.estimator import Estimator
 from tdref.maths import advantages, control_steps, steps
 from tests.mutation.mutants import mutants_of
 from tests.proofs.rerun import afresh, running
+from tests.proofs.sampling import function_name, sampled
 
 STEPS = [
     function
@@ -104,7 +105,7 @@ def test_no_mutant_of_the_step_of_gae_survives():
     assert not survivors(steps.gae_step, changes_to(steps.gae_step).items())
 
 
-@each_step
+@sampled("step", STEPS, default=["gae_step"], id_of=function_name)
 def test_a_theorem_depends_on_each_step_that_it_lists(step):
     assert theorems_on(step)
     changed = mutants_of(step).values()
@@ -118,6 +119,7 @@ def test_a_step_hides_nothing_from_symbols(step):
     require_plain_arithmetic(step)
 
 
+@pytest.mark.slow
 def test_a_scan_that_runs_the_wrong_way_fails_the_check_on_symbols(monkeypatch):
     monkeypatch.setattr(advantages.GAE.row, "forward", True)
     with (

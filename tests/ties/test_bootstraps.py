@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -24,6 +25,7 @@ def one_row(reward, discount, ended):
     return case, exact({r: [float(reward)], gamma: discount, terminated: [ended], t: 0})
 
 
+@pytest.mark.slow
 @few
 @given(tables((5,)), rates(), rates(), st.booleans())
 def test_critics(numbers, discount, heat, ended):
@@ -48,6 +50,7 @@ def test_critics(numbers, discount, heat, ended):
         assert bounds(claim("E1", "No critic's own target is lower"), model, {j: critic}) == targets
 
 
+@pytest.mark.slow
 @few
 @given(arguments_for(tdref.sac_targets))
 def test_a_window_of_soft_values(case):
@@ -91,6 +94,7 @@ def test_mean_bonus(numbers, discount, heat):
     assert chances @ targets == model(claim("B15", "The mean target"))
 
 
+@pytest.mark.slow
 @few
 @given(arguments_for(tdref.q_lambda_returns))
 def test_q_lambda(case):
@@ -109,6 +113,7 @@ def test_q_lambda(case):
     assert_all_paths_give(predicted("λ = 0"), tdref.q_lambda_returns, case | {"lam": 0.0})
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     tables(()), rates(), st.booleans(), st.permutations([0, 1, 3, 4]), st.permutations([1, 1, 2, 4])
@@ -131,6 +136,7 @@ def test_categorical(reward, discount, ended, first, second):
         assert result @ exact(atoms) == model(claim("E3", "The mean, with no clamping"))
 
 
+@pytest.mark.slow
 @few
 @given(tables((3, 4)), tables(()), rates(), st.booleans())
 def test_quantile_targets(quantiles, reward, discount, ended):

@@ -13,9 +13,10 @@ from proofs.predictions import ROW_BY_ROW, Given, predict
 from proofs.theorems.notation import N, V, gamma, k, lam, m, r, t
 from proofs.theorems.returns import U
 from tdref.strategies import arguments_for, rollouts
+from tests.proofs.sampling import function_name, sampled
 from tests.ties.agreement import assert_all_paths_give, by_sequence, claim, converted
 
-each_predicted = pytest.mark.parametrize("estimator", ROW_BY_ROW, ids=lambda code: code.__name__)
+WITH_PER_STEP_RATES = [estimator for estimator in ROW_BY_ROW if estimator is not tdref.ewma]
 few = settings(max_examples=12)
 one_episode = rollouts(ends=False, max_steps=SERIES_HEAD - 1, max_batch_axes=1)
 
@@ -24,7 +25,7 @@ def assert_as_predicted(estimator, case):
     assert_all_paths_give(by_sequence(partial(predict, estimator), case), estimator, case)
 
 
-@each_predicted
+@sampled("estimator", ROW_BY_ROW, default=["gae", "token_gae"], id_of=function_name)
 @given(data=st.data())
 def test_estimator(estimator, data):
     assert_as_predicted(estimator, data.draw(arguments_for(estimator, one_critic=False)))
@@ -36,9 +37,7 @@ def test_gae_in_float32(case):
     assert_as_predicted(tdref.gae, case)
 
 
-@pytest.mark.parametrize(
-    "estimator", [e for e in ROW_BY_ROW if e is not tdref.ewma], ids=lambda code: code.__name__
-)
+@sampled("estimator", WITH_PER_STEP_RATES, default=["gae"], id_of=function_name)
 @few
 @given(data=st.data())
 def test_estimator_with_per_step_rates(estimator, data):
@@ -46,7 +45,7 @@ def test_estimator_with_per_step_rates(estimator, data):
     assert_as_predicted(estimator, data.draw(cases))
 
 
-@pytest.mark.parametrize("name", ["gae", "n_step_returns", "vtrace"])
+@sampled("name", ["gae", "n_step_returns", "vtrace"], default=["gae"])
 @pytest.mark.parametrize("time_axis", [0, 1])
 @few
 @given(data=st.data())
@@ -129,6 +128,7 @@ def test_lambda_return_is_gae_plus_value(id, data):
     assert_all_paths_give(expected, tdref.lambda_returns, without(case, "values"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("id", ["C3", "C1"])
 @few
 @given(data=st.data())

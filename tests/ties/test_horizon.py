@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -44,6 +45,7 @@ def test_weights_of_gae(either, below_one, steps):
     assert_close(model(discounted), weight_beyond(steps, below_one, either))
 
 
+@pytest.mark.slow
 @few
 @given(any_rate, fading, st.integers(0, 12))
 def test_weights_of_a_trace(discount, decay, steps):

@@ -35,6 +35,7 @@ def assert_close(floats, fractions):
     np.testing.assert_allclose(floats, np.array(fractions, float), rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.slow
 @few
 @given(tables((7,)), st.integers(0, 1), tables(()))
 def test_grpo(scores, ddof, shift):
@@ -51,6 +52,7 @@ def test_grpo(scores, ddof, shift):
     assert_all_paths_give(centred, tdref.grpo_advantages, unscaled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [tdref.grpo_advantages, tdref.rloo_advantages, tdref.whiten])
 @given(data=st.data())
 def test_groups_of_any_size(function, data):
@@ -68,6 +70,7 @@ def test_rloo(scores):
         assert_all_paths_give(expected, tdref.rloo_advantages, case)
 
 
+@pytest.mark.slow
 @few
 @given(tables((6,)), masks, st.integers(0, 1))
 def test_whitening(values, kept, ddof):
@@ -83,6 +86,7 @@ def test_whitening(values, kept, ddof):
     assert_close([variance] * 2, [model(unit.left), model(unit.right)])
 
 
+@pytest.mark.slow
 @few
 @given(tables((6,)), masks.filter(any), tables(()), rates())
 def test_token_rewards(kl, kept, score, rate):
@@ -95,6 +99,7 @@ def test_token_rewards(kl, kept, score, rate):
     assert total == model(claim("E8", "The sum of the rewards"), {n: 6})
 
 
+@pytest.mark.slow
 @few
 @given(arguments_for(tdref.token_returns))
 def test_token_returns(case):

@@ -27,6 +27,7 @@ from proofs.theorems.policies import scorer
 from proofs.theorems.updates import steps
 from tdref.maths.tabular import epsilon_greedy
 from tdref.strategies import arguments_for, exact, rates, tables
+from tests.proofs.sampling import sampled
 from tests.ties import next_values
 from tests.ties.agreement import assert_all_paths_give, bounds, by_sequence, claim
 
@@ -39,7 +40,7 @@ NEXT_VALUE = {
 }
 
 
-@pytest.mark.parametrize("name", NEXT_VALUE)
+@sampled("name", NEXT_VALUE, default=["q_learning_targets"])
 @given(data=st.data())
 def test_targets(name, data):
     def targets(**lists):
@@ -52,6 +53,7 @@ def test_targets(name, data):
     assert_all_paths_give(by_sequence(targets, case), function, case)
 
 
+@pytest.mark.slow
 @few
 @given(arguments_for(tdref.sarsa_targets, ends=False))
 def test_targets_in_one_episode(case):
@@ -76,6 +78,7 @@ def next_state(row):
     return case, exact(values)
 
 
+@pytest.mark.slow
 @few
 @given(tables((4,)))
 def test_greedy_expected_sarsa(row):
@@ -87,6 +90,7 @@ def test_greedy_expected_sarsa(row):
     assert_all_paths_give(expected, tdref.q_learning_targets, case)
 
 
+@pytest.mark.slow
 @few
 @given(tables((4,)), tables((4,)))
 def test_double_q(row, scores):

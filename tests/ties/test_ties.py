@@ -9,6 +9,9 @@ import pytest
 from proofs import THEOREMS, Derivation, Unproved, sides
 from proofs.core.terms import Equation
 from proofs.order import related
+from tests.proofs.sampling import sampled, theorem_id
+
+MarkedCase = type(pytest.param())
 
 
 class Stopped(BaseException):
@@ -30,7 +33,7 @@ def calls(test):
 
     def choices(names, values):
         if isinstance(names, str) and "," not in names:
-            return [{names: value} for value in values]
+            return [{names: v.values[0] if isinstance(v, MarkedCase) else v} for v in values]
         names = names.replace(" ", "").split(",") if isinstance(names, str) else names
         return [dict(zip(names, value, strict=True)) for value in values]
 
@@ -87,7 +90,7 @@ def proved_beforehand():
 
 
 @pytest.mark.parametrize("shift", [on_the_right, on_both_sides])
-@pytest.mark.parametrize("theorem", TIED, ids=lambda theorem: theorem.id)
+@sampled("theorem", TIED, default=["A4", "A12", "B13", "I2"], id_of=theorem_id)
 def test_each_tie_fails_when_1_is_added(theorem, shift):
     assert not [tie for tie in theorem.ties if not notices([tie], theorem.results, shift)]
 
