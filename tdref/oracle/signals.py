@@ -48,6 +48,21 @@ FAULTS = by_name(
         "store each reward at the same index as the observation in which its action was chosen",
     ),
     Fault(
+        "last-step-not-updated",
+        "an episode's last step is never updated, so its reward never reaches the table",
+        "update every step, and at a termination use the reward alone as the target",
+    ),
+    Fault(
+        "next-action-redrawn",
+        "Sarsa bootstraps from one draw of the next action, and then plays another draw",
+        "choose the next action once: use it in the target, and play it in the next step",
+    ),
+    Fault(
+        "next-action-stale",
+        "Sarsa bootstraps from the action that it has just played, and not from the next one",
+        "choose the next action in the next state before the update, and use it in the target",
+    ),
+    Fault(
         "targets-misaligned",
         "a state is trained towards the target of another step",
         "store, flatten and shuffle the observations and their targets in the same way",

@@ -61,3 +61,8 @@ def any_report(train, **options):
 def report_of(script, *bugs, **options):
     with forked_children():
         return any_report(partial(script, *bugs), **options)
+
+
+def light_report_of(script, *bugs, **options):
+    """For a script without torch, whose child process must not have imported it."""
+    return any_report(partial(script, *bugs), **options)

@@ -160,7 +160,7 @@ def stubborn():
     [
         (lambda: {}["key"], r"crashed at .*test_usage.py:\d+: KeyError"),
         (lambda: sys.exit(2), "SystemExit: 2"),
-        (sys.exit, "ended without stepping a Gymnasium environment"),
+        (sys.exit, "ended without stepping an environment"),
         (play, r"stopped after 3 s without a backward pass in torch. It took [1-9]"),
         (stubborn, "stopped after 3 s without stepping"),
     ],

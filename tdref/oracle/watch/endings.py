@@ -57,9 +57,9 @@ def explain_lack_of_training(progress: Progress, ending: Ending, timeout: float)
     ended = f"was stopped after {timeout:g} s" if ending.timed_out else "ended"
     if not progress.steps:
         return Doubt(
-            f"The script {ended} without stepping a Gymnasium environment.",
-            "Pass the arguments that start training, after the script's name. The script must use\n"
-            f"`gymnasium`, not `gym`.\n{USE_CHECK_OR_AUDIT}",
+            f"The script {ended} without stepping an environment.",
+            "Pass the arguments that start training, after the script's name. An environment is\n"
+            f"any object with `reset()` and `step(action)`.\n{USE_CHECK_OR_AUDIT}",
         )
     if not progress.backward_passes:
         return Doubt(

@@ -16,12 +16,14 @@ from tdref.oracle.watch.endings import (
     explain_lack_of_training,
     explain_refused_write,
 )
+from tdref.oracle.watch.judge.tables.verdict import judge_tables
 from tdref.oracle.watch.judge.verdict import judge
 from tdref.oracle.watch.options import WatchOptions
 from tdref.oracle.watch.planted import Planting
 from tdref.oracle.watch.report import USE_CHECK_OR_AUDIT, Watch
 from tdref.oracle.watch.sandbox.messages import Ending, Progress
 from tdref.oracle.watch.sandbox.process import ChildProcess, Sandbox
+from tdref.oracle.watch.table_trace import TableTrace
 from tdref.oracle.watch.trace import Trace
 
 _MOST_RUNS = 8  # Each run after the first has one more large file or folder copied for it.
@@ -81,6 +83,9 @@ def _follow(child: ChildProcess, options: WatchOptions) -> _Run:
                 progress_bar.update(message.steps - progress_bar.n)
             elif isinstance(message, Ending):
                 run.ending = message
+            elif isinstance(message, TableTrace):
+                run.report = _judge_safely(message, options, can_wait=False)
+                break
             elif isinstance(message, Doubt):  # The script cannot be followed.
                 run.report = options.empty_report()
                 run.report.doubts.append(message)
@@ -94,9 +99,11 @@ def _follow(child: ChildProcess, options: WatchOptions) -> _Run:
     return run
 
 
-def _judge_safely(trace: Trace, options: WatchOptions, can_wait: bool) -> Watch | None:
+def _judge_safely(trace: Trace | TableTrace, options: WatchOptions, can_wait: bool) -> Watch | None:
     """A bug in the judge must not be mistaken for a verdict, or for an error of the user's."""
     try:
+        if isinstance(trace, TableTrace):
+            return judge_tables(trace, options)
         return judge(trace, options, can_wait)
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -50,6 +50,7 @@ class Event(Enum):
     REAL_TERMINATION = auto()  # The environment terminated by itself.
     STEP_AFTER_TERMINATION = auto()  # The script stepped on, without a reset.
     STEP_AFTER_TIME_LIMIT = auto()
+    NO_TRUNCATED_FLAG = auto()  # The environment returns only `done`, and has no time limit.
     HUBER_LOSS = auto()
     MAXIMIZING_OPTIMIZER = auto()
     # Two batches were inside networks at once, so one may have been taken for the other.

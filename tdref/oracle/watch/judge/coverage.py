@@ -35,7 +35,9 @@ def is_worth_judging(findings: Findings) -> bool:
         or (is_trained & steps.begins_episode).sum() >= _FEWEST_MISSED_ENDS
     ):
         return True
-    kinds = (steps.only_terminated, steps.only_truncated)
+    kinds = [steps.only_terminated]
+    if Event.NO_TRUNCATED_FLAG not in findings.trace.events:
+        kinds.append(steps.only_truncated)
     return all((is_trained & kind).sum() >= _FEWEST_ENDS for kind in kinds)
 
 
@@ -86,6 +88,8 @@ def _check_time_limits(findings: Findings, records: list[GradientRecord]) -> Non
         keeps_terminations = (findings.was_compared & steps.only_terminated).any()
         name = "truncation-drops-step" if keeps_terminations else _fault_for_lost_steps(findings)
         findings.add_fault(name, records, example)
+    elif Event.NO_TRUNCATED_FLAG in findings.trace.events:
+        findings.report.not_covered.append("time limits, since the environment returns one flag")
     elif ignores_them and time_limits.sum() <= len(steps.starts):
         findings.report.not_covered.append(
             "time limits, since the script keeps stepping after them"

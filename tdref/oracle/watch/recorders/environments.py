@@ -1,4 +1,4 @@
-"""Plants rewards and episode ends in every Gymnasium environment, and records each step.
+"""Plants rewards and episode ends in every environment, and records each step.
 
 An environment is a stack of wrappers around a core, and each layer's `step` is hooked. Episode ends
 are planted at the core, so that episode statistics and autoreset wrappers act on them. Rewards are
@@ -6,6 +6,10 @@ planted at the outermost layer, so that it does not matter what the wrappers do 
 
 A vector environment, or any layer that resets by itself, is not counted as part of that stack. Its
 hook only learns which observation it turned into which, and passes the planted rewards through.
+
+Gymnasium and the old `gym` are hooked through their base classes. Any class of the user's with
+`step` and `reset` is hooked too, but it may be an agent or a wrapper. It counts as an environment
+once its `step` has returned what an environment does, without stepping another one.
 """
 
 import copy
@@ -15,27 +19,43 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import NamedTuple
 
-import gymnasium
 import numpy as np
 import wrapt
-from gymnasium import Env
 from numpy.typing import NDArray
 
+from tdref.oracle.watch.recorders.environment_apis import (
+    LIBRARIES,
+    StepResult,
+    environment_info,
+    first_observation,
+    is_a,
+    is_step_result,
+    observation_encodings,
+    read_step,
+    resets_itself,
+    restore_numpy_aliases,
+)
 from tdref.oracle.watch.recorders.episodes import EpisodeEnd, EpisodeSchedule
 from tdref.oracle.watch.recorders.history import History, WasReset, WasStepped
 from tdref.oracle.watch.recorders.observations import Encodings, encodings_of
 from tdref.oracle.watch.recorders.patches import Patches
-from tdref.oracle.watch.trace import EnvironmentInfo, Event
+from tdref.oracle.watch.recorders.tables import TableRecorder
+from tdref.oracle.watch.recorders.user_classes import listen_for_environment_classes
+from tdref.oracle.watch.trace import Event
 
+Env = object  # Of Gymnasium, of `gym`, or of a class of the user's.
 Method = Callable[..., tuple[object, ...]]
 # Where a vector's `info` holds the last observation of an episode that it has reset.
 _FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
-_STEP_RESULT_LENGTH = 5
 
 
 class _CallInProgress(threading.local):
     is_inside_environment = False
     planted_end: EpisodeEnd | None = None
+    has_time_limit = False
+    keeps_real_terminations = False
+    has_really_terminated = False
+    candidate: object = None  # An object of the user's, whose `step` or `reset` is running.
 
 
 class _VectorResult(NamedTuple):
@@ -51,11 +71,13 @@ class EnvironmentRecorder:
         self,
         patches: Patches,
         history: History,
+        tables: TableRecorder,
         before_step: Callable[[list[int]], None],
         after_step: Callable[[], None],
     ) -> None:
         self._patches = patches
         self._history = history
+        self._tables = tables
         self._before_step = before_step
         self._after_step = after_step
         # Both are by worker number and `id`. Keeping the environment stops its id from being
@@ -65,14 +87,12 @@ class EnvironmentRecorder:
         self._call = _CallInProgress()
         self._is_inside_vector = False
         self._innermost_result: _VectorResult | None = None
+        self._hooked_calls = 0
+        self._first_observations: dict[int, object] = {}  # Of the user's objects, by `id`.
 
-        patches.wrap_in_subclasses(Env, step=self._step, reset=self._reset)
-        if not issubclass(gymnasium.vector.VectorEnv, Env):  # Before Gymnasium 1.0 it is one.
-            patches.wrap_in_subclasses(
-                gymnasium.vector.VectorEnv, step=self._step, reset=self._reset
-            )
-        patches.wrap(gymnasium, "make", _make_without_window)
-        patches.wrap(gymnasium, "make_vec", _make_vector_of_single_environments)
+        for library in LIBRARIES:
+            wrapt.register_post_import_hook(self._hook_library, library)
+        listen_for_environment_classes(patches, self._hook_user_class)
         wrapt.register_post_import_hook(self._hook_sb3, "stable_baselines3.common.vec_env")
 
     @property
@@ -83,6 +103,23 @@ class EnvironmentRecorder:
         """A forked worker must forget the call that its parent was in."""
         self._call = _CallInProgress()
         self._is_inside_vector = False
+
+    def _hook_library(self, library: ModuleType) -> None:
+        patches = self._patches
+        patches.wrap_in_subclasses(library.Env, step=self._step, reset=self._reset)
+        vector = library.vector.VectorEnv
+        if not issubclass(vector, library.Env):  # Before Gymnasium 1.0 it is one.
+            patches.wrap_in_subclasses(vector, step=self._step, reset=self._reset)
+        patches.wrap(library, "make", _make_without_window)
+        if hasattr(library, "make_vec"):
+            patches.wrap(library, "make_vec", _make_vector_of_single_environments)
+        if library.__name__ == "gym":
+            restore_numpy_aliases()
+            patches.wrap(library.Wrapper, "render", _render_without_window)
+
+    def _hook_user_class(self, cls: type) -> None:
+        self._patches.wrap(cls, "step", self._step_user_object)
+        self._patches.wrap(cls, "reset", self._reset_user_object)
 
     def _hook_sb3(self, vec_env: ModuleType) -> None:
         """Stable-Baselines3 has vector environments of its own."""
@@ -101,7 +138,7 @@ class EnvironmentRecorder:
     def _new_schedule(self, env: Env) -> EpisodeSchedule:
         worker = self._history.worker_number
         number = sum(each_worker == worker for each_worker, _ in self._schedules)
-        schedule = EpisodeSchedule((worker, number), _environment_info(env))
+        schedule = EpisodeSchedule((worker, number), environment_info(env))
         self._schedules[worker, id(env)] = env, schedule
         return schedule
 
@@ -115,45 +152,82 @@ class EnvironmentRecorder:
             self._call.is_inside_environment = False
 
     def _reset(self, reset: Method, env: Env, *args: object, **kwargs: object) -> object:
+        self._hooked_calls += 1
         if self.is_inside_environment:
             return reset(env, *args, **kwargs)
-        if _resets_itself(env):
+        if resets_itself(env):
             return self._vector_reset(reset, env, *args, **kwargs)
         with self._inside_environment():
             result = reset(env, *args, **kwargs)
-        if isinstance(result, tuple) and len(result) == 2:
-            schedule = self._schedule_of(env) or self._new_schedule(env)
-            schedule.reset()
-            observation = _encodings(result[0], env)
+        self._start_episode(env, first_observation(result))
+        return result
+
+    def _start_episode(self, env: Env, raw_observation: object) -> None:
+        schedule = self._schedule_of(env) or self._new_schedule(env)
+        schedule.reset()
+        if self._is_called_by_script:
+            self._tables.after_reset(env, raw_observation)
+        if not (self._tables.is_active and self._tables.has_table):
+            observation = observation_encodings(raw_observation, env)
             self._history.record(WasReset(schedule.environment, observation, schedule.info))
             self._current_states[id(env)] = [observation.key]
-        return result
+
+    @property
+    def _is_called_by_script(self) -> bool:
+        return self._history.is_main_process and not self._is_inside_vector
 
     def _step(
         self, step: Method, env: Env, action: object, *args: object, **kwargs: object
     ) -> tuple[object, ...]:
+        self._hooked_calls += 1
         if self.is_inside_environment:
             return self._plant_end(step(env, action, *args, **kwargs), env)
-        if _resets_itself(env):
+        if resets_itself(env):
             return self._vector_step(step, env, action, *args, **kwargs)
+        return self._step_single(env, action, lambda: step(env, action, *args, **kwargs))
+
+    def _step_single(
+        self, env: Env, action: object, call: Callable[[], tuple[object, ...]]
+    ) -> tuple[object, ...]:
         schedule = self._schedule_of(env)
         if schedule is None:  # It was reset before the watch began, so its state is unknown.
             with self._inside_environment():
-                return step(env, action, *args, **kwargs)
+                return call()
+        if not (self._tables.is_active and self._is_called_by_script):
+            return self._step_for_networks(env, action, call, schedule).in_original_form()
 
-        is_called_by_script = self._history.is_main_process and not self._is_inside_vector
-        if is_called_by_script:
-            self._before_step(self._current_states[id(env)])
+        end = self._tables.before_step(env, schedule.info.time_limit)
+        if self._tables.is_planting:
+            result = self._tables.plant(self._play(env, call, end, schedule, keep_real=True))
+        else:
+            result = self._step_for_networks(env, action, call, schedule)
+        if result.terminated:
+            is_artificial = not self._call.has_really_terminated
+        else:
+            is_artificial = result.truncated and not schedule.info.time_limit
+        self._tables.after_step(action, result, is_artificial)
+        return result.in_original_form()
+
+    def _step_for_networks(
+        self,
+        env: Env,
+        action: object,
+        call: Callable[[], tuple[object, ...]],
+        schedule: EpisodeSchedule,
+    ) -> StepResult:
+        if self._is_called_by_script:
+            self._before_step(self._current_states.get(id(env), []))
         played = _action_as_numbers(action)
         reward, end = schedule.next_reward(), schedule.next_end()
-        with self._inside_environment(end):
-            result = self._plant_end(step(env, action, *args, **kwargs), env)
-        raw_observation, real_reward, real_terminated, real_truncated, info = result
-        terminated = bool(real_terminated or end.terminated)
-        truncated = bool(real_truncated or end.truncated)
+        # It may not be safe to reset an environment of the user's behind the script's back.
+        result = self._play(env, call, end, schedule, keep_real=not is_a(env, "Env"))
+        terminated, truncated = result.terminated, result.truncated
+        if not (result.has_two_flags or schedule.info.time_limit):
+            self._history.record(Event.NO_TRUNCATED_FLAG)
 
-        observation = _encodings(raw_observation, env)
-        is_early = end.truncated and schedule.steps_since_reset != schedule.info.time_limit
+        observation = observation_encodings(result.observation, env)
+        is_planted_limit = truncated and end.truncated
+        is_early = is_planted_limit and schedule.steps_since_reset != schedule.info.time_limit
         self._history.record(
             WasStepped(
                 schedule.environment, observation, played, reward, terminated, truncated, is_early
@@ -161,20 +235,91 @@ class EnvironmentRecorder:
         )
         self._current_states[id(env)] = [observation.key]
         schedule.is_in_episode = not (terminated or truncated)
-        if is_called_by_script:
+        if self._is_called_by_script:
             self._after_step()
-        return raw_observation, _with_type_of(real_reward, reward), terminated, truncated, info
+        return result._replace(reward=_with_type_of(result.reward, reward))
 
-    def _plant_end(self, result: tuple[object, ...], env: Env) -> tuple[object, ...]:
+    def _play(
+        self,
+        env: Env,
+        call: Callable[[], tuple[object, ...]],
+        end: EpisodeEnd,
+        schedule: EpisodeSchedule,
+        keep_real: bool,
+    ) -> StepResult:
+        """Step the whole stack, with this end planted. `keep_real` keeps real terminations too."""
+        self._call.has_time_limit = bool(schedule.info.time_limit)
+        self._call.keeps_real_terminations, self._call.has_really_terminated = keep_real, False
+        with self._inside_environment(end):
+            result = read_step(self._plant_end(call(), env))
+        end = self._possible_end(end, result)
+        if not result.has_two_flags and end.truncated:  # A wrapper may have lost the reason.
+            is_real = keep_real and self._call.has_really_terminated
+            result = result._replace(terminated=is_real)
+        return result._replace(
+            terminated=result.terminated or end.terminated,
+            truncated=result.truncated or end.truncated,
+        )
+
+    def _possible_end(self, end: EpisodeEnd, result: StepResult) -> EpisodeEnd:
+        """An environment with one flag and no time limit has no way to report a truncation."""
+        if result.has_two_flags or self._call.has_time_limit:
+            return end
+        return EpisodeEnd(terminated=end.terminated or end.truncated, truncated=False)
+
+    def _plant_end(self, raw_result: tuple[object, ...], env: Env) -> tuple[object, ...]:
         """The result of one layer's step. If that layer is the core, it gets the planted end."""
-        end = self._call.planted_end
-        if end is None or isinstance(env, gymnasium.Wrapper) or len(result) != _STEP_RESULT_LENGTH:
-            return result
-        observation, reward, terminated, truncated, info = result
-        if terminated and not end.terminated:
+        if self._call.planted_end is None or is_a(env, "Wrapper"):
+            return raw_result
+        result = read_step(raw_result)
+        end = self._possible_end(self._call.planted_end, result)
+        if result.terminated and not end.terminated:
             self._history.record(Event.REAL_TERMINATION)
-            observation, _ = env.reset()  # The planted episode goes on, from a new start.
-        return observation, reward, end.terminated, truncated or end.truncated, info
+            self._call.has_really_terminated = True
+            if not self._call.keeps_real_terminations:  # The episode goes on, from a new start.
+                observation = first_observation(env.reset())  # type: ignore[attr-defined]
+                result = result._replace(observation=observation, terminated=False)
+        return result._replace(
+            terminated=result.terminated or end.terminated,
+            truncated=result.truncated or end.truncated,
+        ).in_original_form()
+
+    def _reset_user_object(
+        self, reset: Method, env: Env, *args: object, **kwargs: object
+    ) -> object:
+        if self.is_inside_environment or env is self._call.candidate:
+            return reset(env, *args, **kwargs)
+        if self._schedule_of(env):
+            return self._reset(reset, env, *args, **kwargs)
+        result, is_innermost = self._call_candidate(env, lambda: reset(env, *args, **kwargs))
+        if is_innermost:
+            self._first_observations[id(env)] = copy.copy(first_observation(result))
+        return result
+
+    def _step_user_object(self, step: Method, env: Env, *args: object, **kwargs: object) -> object:
+        actions = [*args, *kwargs.values()]
+        if self.is_inside_environment or env is self._call.candidate or len(actions) != 1:
+            return step(env, *args, **kwargs)
+        if self._schedule_of(env):
+            self._hooked_calls += 1
+            return self._step_single(env, actions[0], lambda: step(env, *args, **kwargs))
+        result, is_innermost = self._call_candidate(env, lambda: step(env, *args, **kwargs))
+        if not (is_innermost and is_step_result(result) and id(env) in self._first_observations):
+            return result
+        self._hooked_calls += 1
+        self._start_episode(env, self._first_observations.pop(id(env)))
+        return self._step_single(env, actions[0], lambda: result)
+
+    def _call_candidate(
+        self, candidate: object, call: Callable[[], tuple[object, ...]]
+    ) -> tuple[tuple[object, ...], bool]:
+        """The call's result, and whether no environment was called during it."""
+        calls_before, outer = self._hooked_calls, self._call.candidate
+        self._call.candidate = candidate
+        try:
+            return call(), self._hooked_calls == calls_before
+        finally:
+            self._call.candidate = outer
 
     def _vector_reset(self, reset: Method, env: object, *args: object, **kwargs: object) -> object:
         result, _ = self._follow_vector(env, lambda: reset(env, *args, **kwargs), is_step=False)
@@ -230,6 +375,14 @@ def _make_without_window(make: Callable[..., Env], *args: object, **kwargs: obje
     return make(*args, **kwargs)
 
 
+def _render_without_window(
+    render: Callable[..., object], env: Env, *args: object, **kwargs: object
+) -> object:
+    """The old `gym` chooses the mode at each call, and a window slows it to the screen's rate."""
+    mode = getattr(env, "render_mode", None) or (args[0] if args else kwargs.get("mode", "human"))
+    return None if mode == "human" else render(env, *args, **kwargs)
+
+
 def _make_vector_of_single_environments(
     make_vec: Callable[..., object], id: str, num_envs: int = 1, *args: object, **kwargs: object
 ) -> object:
@@ -237,43 +390,6 @@ def _make_vector_of_single_environments(
     if not args and kwargs.get("vectorization_mode") is None:
         kwargs["vectorization_mode"] = "sync"
     return make_vec(id, num_envs, *args, **kwargs)
-
-
-def _layers(env: object) -> Iterator[object]:
-    while env is not None:
-        yield env
-        env = getattr(env, "__dict__", {}).get("env")
-
-
-def _resets_itself(env: Env) -> bool:
-    return any(
-        isinstance(layer, gymnasium.vector.VectorEnv) or "autoreset" in type(layer).__name__.lower()
-        for layer in _layers(env)
-    )
-
-
-def _environment_info(env: Env) -> EnvironmentInfo:
-    limits = [getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in _layers(env)]
-    time_limit = min(filter(None, limits), default=None)
-    space = getattr(env, "action_space", None)
-    if isinstance(space, gymnasium.spaces.Box):
-        half_ranges = (space.high / 2 - space.low / 2).ravel().tolist()
-        return EnvironmentInfo(action_half_ranges=tuple(half_ranges), time_limit=time_limit)
-    if isinstance(space, gymnasium.spaces.Discrete):
-        return EnvironmentInfo(num_actions=int(space.n), time_limit=time_limit)
-    return EnvironmentInfo(time_limit=time_limit)
-
-
-def _encodings(observation: object, env: Env) -> Encodings:
-    """The usual encodings, and Gymnasium's flattened one, which is one-hot for an integer."""
-    space = getattr(env, "observation_space", None)
-    if space is None or isinstance(space, gymnasium.spaces.Box):
-        return encodings_of(observation)
-    try:
-        flattened = np.asarray(gymnasium.spaces.flatten(space, observation), np.float32)
-    except (ValueError, TypeError, IndexError, KeyError, NotImplementedError):
-        return encodings_of(observation)  # A wrapper changed the observation, but not its space.
-    return encodings_of(observation, [flattened])
 
 
 def _action_as_numbers(action: object) -> tuple[float, ...]:

@@ -18,17 +18,17 @@ from typing import TYPE_CHECKING, ClassVar
 
 import wrapt
 
-from tdref.oracle.diagnose.report import Doubt
 from tdref.oracle.watch.planted import Planting
+from tdref.oracle.watch.recorders.environments import EnvironmentRecorder
 from tdref.oracle.watch.recorders.history import History
 from tdref.oracle.watch.recorders.patches import Patches
 from tdref.oracle.watch.recorders.script_numbers import collect_numbers
 from tdref.oracle.watch.recorders.seeding import seed_random_generators
+from tdref.oracle.watch.recorders.tables import TableRecorder
 from tdref.oracle.watch.sandbox.messages import Progress
 from tdref.oracle.watch.trace import ScriptNumbers, Trace
 
 if TYPE_CHECKING:
-    from tdref.oracle.watch.recorders.environments import EnvironmentRecorder
     from tdref.oracle.watch.recorders.jax_scripts.recorder import JaxRecorder
     from tdref.oracle.watch.recorders.networks import NetworkRecorder
     from tdref.oracle.watch.recorders.updates import UpdateRecorder
@@ -54,7 +54,7 @@ class Recording:
         self,
         planting: Planting,
         folder: Path,
-        send: Callable[[Progress | Trace | Doubt], None],
+        send: Callable[[object], None],
         worker_number: int = 0,
     ) -> None:
         Recording.current = self
@@ -64,7 +64,10 @@ class Recording:
         self._patches = Patches()
         self._history = History(folder, worker_number)
         self._numbers = ScriptNumbers()
-        self._environments: EnvironmentRecorder | None = None
+        self._tables = TableRecorder(send)
+        self._environments = EnvironmentRecorder(
+            self._patches, self._history, self._tables, self._before_step, self._after_step
+        )
         self._networks: NetworkRecorder | None = None
         self._updates: UpdateRecorder | None = None
         self._jax: JaxRecorder | None = None
@@ -78,7 +81,7 @@ class Recording:
         self._next_progress_at = 0.0  # A time.
 
         self._patches.wrap(multiprocessing.process.BaseProcess, "start", self._start_worker)
-        wrapt.register_post_import_hook(self._hook_gymnasium, "gymnasium")
+        self._patches.wrap(time, "sleep", self._tables.skip_sleep)
         if worker_number == 0:
             wrapt.register_post_import_hook(self._hook_torch, "torch")
             wrapt.register_post_import_hook(self._hook_jax, "jax")
@@ -87,20 +90,13 @@ class Recording:
         """Call this when the script has ended."""
         self._history.read_from_workers()
         self._send(Progress(self._history.step_count, self._backward_passes))
+        self._tables.finish()
         self._send_trace(is_final=True)
 
     def become_worker(self, number: int) -> None:
         self._history.worker_number = number
         self._workers_started = count(1)
-        if self._environments:
-            self._environments.start_as_worker()
-
-    def _hook_gymnasium(self, gymnasium: ModuleType) -> None:
-        from tdref.oracle.watch.recorders.environments import EnvironmentRecorder
-
-        self._environments = EnvironmentRecorder(
-            self._patches, self._history, self._before_step, self._after_step
-        )
+        self._environments.start_as_worker()
 
     def _hook_torch(self, torch: ModuleType) -> None:
         from tdref.oracle.watch.recorders.eager_mode import keep_eager
@@ -110,6 +106,7 @@ class Recording:
 
         patches = Patches()
         keep_eager(patches)
+        patches.wrap(torch.nn.Module, "register_parameter", self._tables.before_new_parameter)
         self._networks = NetworkRecorder(patches, self._history, self._is_outside_learner)
         PolicyRecorder(patches, self._networks.tracker, self._is_outside_learner)
         self._updates = UpdateRecorder(
@@ -119,6 +116,7 @@ class Recording:
     def _hook_jax(self, jax: ModuleType) -> None:
         from tdref.oracle.watch.recorders.jax_scripts.recorder import JaxRecorder, Listeners
 
+        self._tables.stop()
         listeners = Listeners(
             self._is_outside_learner, self._after_step, self._count_backward_pass, self._send
         )
@@ -126,7 +124,7 @@ class Recording:
 
     def _is_outside_learner(self) -> bool:
         """A network that runs in a worker, or inside an environment, is left as it is."""
-        if self._environments and self._environments.is_inside_environment:
+        if self._environments.is_inside_environment:
             return True
         return not self._history.is_main_process
 
@@ -148,6 +146,7 @@ class Recording:
         self._backward_passes_at_last_step = self._backward_passes
         self._send_progress()
         self._send_trace_if_due()
+        self._tables.give_up_on_vector(self._history.step_count)
 
     def _before_backward(self, frame: FrameType, line: str) -> None:
         if line not in self._lines_with_backward:

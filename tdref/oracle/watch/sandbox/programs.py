@@ -22,6 +22,7 @@ from pathlib import Path
 
 import cloudpickle
 
+from tdref.oracle.watch.recorders.user_classes import announce_class
 from tdref.oracle.watch.sandbox.project_copy import ProjectCopy
 from tdref.oracle.watch.user_code import is_user_file
 
@@ -176,6 +177,8 @@ def _run_function(pickled: bytes, argv: list[str]) -> None:
     function, environments = unpickler.load()
     for definition in unpickler.load():
         _publish(definition)
+        if isinstance(definition, type) and _is_sent_whole(definition):
+            announce_class(definition)
     _register_environments(environments)
     function()
 
@@ -186,6 +189,11 @@ def _publish(definition: type | types.FunctionType) -> None:
     if module_name and definition.__qualname__.isidentifier():
         module = sys.modules.setdefault(module_name, types.ModuleType(module_name))
         vars(module).setdefault(definition.__qualname__, definition)
+
+
+def _is_sent_whole(cls: type) -> bool:
+    """Whether unpickling built it. Any other class came from a `class` statement."""
+    return not getattr(sys.modules.get(cls.__module__), "__spec__", None)
 
 
 def _register_environments(environments: Mapping[str, object]) -> None:
