@@ -9,6 +9,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
 from tdref.cli import STATUS
+from tdref.oracle.watch.notebooks import read_notebook, watch_notebook
 from tdref.oracle.watch.options import DEFAULT_TIMEOUT, WatchOptions
 from tdref.oracle.watch.sandbox.process import Sandbox
 from tdref.oracle.watch.sandbox.programs import ScriptProgram
@@ -35,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT names a module")
-    parser.add_argument("script", metavar="SCRIPT", help="a Python file that trains an agent")
+    parser.add_argument(
+        "script", metavar="SCRIPT", help="a Python file or a notebook that trains an agent"
+    )
     parser.add_argument(
         "words", nargs=argparse.REMAINDER, metavar="ARGUMENTS", help="the script's own arguments"
     )
@@ -48,13 +51,22 @@ def run(arguments: argparse.Namespace) -> int:
     options = WatchOptions(
         program.name, arguments.gamma, arguments.lam, declared, arguments.timeout
     )
+    is_notebook = not program.is_module and program.name.lower().endswith(".ipynb")
+    if is_notebook and program.arguments:
+        raise ValueError(
+            f"a notebook takes no arguments, but got {' '.join(program.arguments)}. "
+            "Put tdref's options before the notebook's name."
+        )
     sandbox = Sandbox(program, arguments.unconfined)
     if (danger := sandbox.missing_protection()) and sys.stdin and sys.stdin.isatty():
         print(f"{danger} Run it anyway? [y/N] ", end="", file=sys.stderr, flush=True)
         sandbox.unconfined = sys.stdin.readline().strip().lower() in ("y", "yes")
 
     with redirect_stdout(sys.stderr if arguments.json else sys.stdout):  # The script's output.
-        report = watch_program(sandbox, options)
+        if is_notebook:
+            report = watch_notebook(read_notebook(program.name), sandbox, options)
+        else:
+            report = watch_program(sandbox, options)
     print(json.dumps(report.as_json()) if arguments.json else report)
     return STATUS[report.verdict]
 
@@ -66,5 +78,3 @@ def _require_existing(program: ScriptProgram) -> None:
             raise ValueError(f"there is no module {program.name!r}")
     elif not os.path.exists(program.name):
         raise ValueError(f"there is no file {program.name!r}")
-    elif program.name.endswith(".ipynb"):
-        raise ValueError("it needs a script: export the notebook, or call tdref.watch in a cell")

@@ -95,7 +95,7 @@ def one_step(*bugs, make=lake, episodes=2000):
             error = reward + (1 if "no discount" in bugs else gamma) * value - old
             error += old if "nothing subtracted" in bugs else 0
             if not (done and "ends lost" in bugs) and not (truncated and "limits lost" in bugs):
-                q[state][action] += -rate * error / 100 if "wrong sign" in bugs else rate * error
+                q[state][action] += -rate * error / 64 if "wrong sign" in bugs else rate * error
             state, action = following, explore(q[following]) if "redrawn" in bugs else next_action
 
 

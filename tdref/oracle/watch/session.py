@@ -6,6 +6,7 @@ is, and the report says how the program ended.
 """
 
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tqdm import tqdm
@@ -38,12 +39,14 @@ class _Run:
     ending: Ending = field(default_factory=Ending)
 
 
-def watch_program(sandbox: Sandbox, options: WatchOptions) -> Watch:
-    """The report, whatever its verdict."""
+def watch_program(
+    sandbox: Sandbox, options: WatchOptions, listener: Callable[[object], None] | None = None
+) -> Watch:
+    """The report, whatever its verdict. `listener` is shown each message of the child."""
     sandbox.require_protection_or_consent()
     for runs_left in reversed(range(_MOST_RUNS)):
         with sandbox.run(Planting(), show_output=True) as child:
-            run = _follow(child, options)
+            run = _follow(child, options, listener)
             crash = run.ending.crash
             uncopied_path = child.uncopied_path_behind(crash) if crash else None
             refused_path = child.refused_path_behind(crash) if crash else None
@@ -67,7 +70,9 @@ def watch_program(sandbox: Sandbox, options: WatchOptions) -> Watch:
     return report
 
 
-def _follow(child: ChildProcess, options: WatchOptions) -> _Run:
+def _follow(
+    child: ChildProcess, options: WatchOptions, listener: Callable[[object], None] | None
+) -> _Run:
     run = _Run()
     progress_bar = tqdm(
         desc="tdref: watching",
@@ -78,6 +83,8 @@ def _follow(child: ChildProcess, options: WatchOptions) -> _Run:
     )
     with progress_bar:
         for message in child.messages(options.timeout):
+            if listener:
+                listener(message)
             if isinstance(message, Progress):
                 run.progress = message
                 progress_bar.update(message.steps - progress_bar.n)

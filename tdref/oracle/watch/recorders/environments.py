@@ -23,6 +23,7 @@ import numpy as np
 import wrapt
 from numpy.typing import NDArray
 
+from tdref.oracle.watch.recorders.cells import CellRecorder
 from tdref.oracle.watch.recorders.environment_apis import (
     LIBRARIES,
     StepResult,
@@ -72,12 +73,14 @@ class EnvironmentRecorder:
         patches: Patches,
         history: History,
         tables: TableRecorder,
+        cells: CellRecorder,
         before_step: Callable[[list[int]], None],
         after_step: Callable[[], None],
     ) -> None:
         self._patches = patches
         self._history = history
         self._tables = tables
+        self._cells = cells
         self._before_step = before_step
         self._after_step = after_step
         # Both are by worker number and `id`. Keeping the environment stops its id from being
@@ -193,6 +196,8 @@ class EnvironmentRecorder:
         if schedule is None:  # It was reset before the watch began, so its state is unknown.
             with self._inside_environment():
                 return call()
+        if self._is_called_by_script:
+            self._cells.before_step()
         if not (self._tables.is_active and self._is_called_by_script):
             return self._step_for_networks(env, action, call, schedule).in_original_form()
 
@@ -330,6 +335,7 @@ class EnvironmentRecorder:
     ) -> tuple[object, ...]:
         if self._is_inside_vector or not self._history.is_main_process:
             return self._follow_vector(env, lambda: step(env, *args, **kwargs), is_step=True)[0]
+        self._cells.before_step()
         self._before_step(self._current_states.get(id(env), []))
         ended_before = self._history.ended_environments()
         result, rewards = self._follow_vector(env, lambda: step(env, *args, **kwargs), is_step=True)

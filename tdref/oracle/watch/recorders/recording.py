@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, ClassVar
 import wrapt
 
 from tdref.oracle.watch.planted import Planting
+from tdref.oracle.watch.recorders.cells import CellRecorder
 from tdref.oracle.watch.recorders.environments import EnvironmentRecorder
 from tdref.oracle.watch.recorders.history import History
 from tdref.oracle.watch.recorders.patches import Patches
@@ -64,9 +65,15 @@ class Recording:
         self._patches = Patches()
         self._history = History(folder, worker_number)
         self._numbers = ScriptNumbers()
+        self._cells = CellRecorder(send)
         self._tables = TableRecorder(send)
         self._environments = EnvironmentRecorder(
-            self._patches, self._history, self._tables, self._before_step, self._after_step
+            self._patches,
+            self._history,
+            self._tables,
+            self._cells,
+            self._before_step,
+            self._after_step,
         )
         self._networks: NetworkRecorder | None = None
         self._updates: UpdateRecorder | None = None
@@ -167,6 +174,7 @@ class Recording:
         if self._backward_passes == 0:
             self._seconds_before_training = self._estimated_seconds()
         self._backward_passes += 1
+        self._cells.count_backward_pass()
         self._send_progress()
 
     def _estimated_seconds(self) -> float:

@@ -18,7 +18,15 @@ NamedValue = tuple[str, object]
 
 _JAX_MODULES = ("jax.", "jaxlib.", "optax.", "gymnax.")
 # Adam's betas, a scheduler's gamma and a pole's length are not the script's own numbers.
-_IGNORED_MODULES = ("tdref.", "_pytest", "logging", "torch.optim", "gymnasium.", *_JAX_MODULES)
+_IGNORED_MODULES = (
+    "tdref.",
+    "_pytest",
+    "logging",
+    "torch.optim",
+    "gym.",
+    "gymnasium.",
+    *_JAX_MODULES,
+)
 # These limits keep the search to a fraction of a second. Settings are few, and are near at hand.
 _MOST_OBJECTS = 30_000
 _DEEPEST = 6

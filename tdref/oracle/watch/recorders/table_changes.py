@@ -1,5 +1,6 @@
 """Follows one container of numbers, by comparing it with a copy between the script's steps."""
 
+import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
@@ -12,6 +13,7 @@ from tdref.oracle.watch.recorders.table_search import NUMBER_TYPES, Place, is_da
 from tdref.oracle.watch.table_trace import Changes, Label, RecordedTable
 from tdref.oracle.watch.trace import ScriptNumbers
 
+_ROWS_IN_BLOCK = 128
 _LONGEST_LABEL = 64  # A longer array is labelled by its checksum.
 # A smaller array that is replaced at every step is an observation or a policy, and not a table.
 _SMALLEST_REPLACED_TABLE = 17
@@ -84,7 +86,8 @@ class _DictionaryCopy:
 
     def __init__(self, container: object) -> None:
         self.resolution = float(np.finfo(float).eps)
-        self._rows: dict[Hashable, object] = {}
+        self._keys: list[Hashable] = []
+        self._rows: list[object] = []
         self._cells: dict[tuple[Hashable, ...], int] = {}
         self._latest: list[float] = []
         self._first_values: Counter[float] = Counter()
@@ -107,23 +110,45 @@ class _DictionaryCopy:
         return np.array(self._initial + [self.default] * (self.size - len(self._initial)))
 
     def is_uniform(self) -> bool:
-        return not self._rows or len(set(self._latest)) == 1
+        return self._latest.count(self._latest[0]) == self.size
 
     def update(self, container: object) -> Changes:
-        rows, changes = self._copy(container), {}
-        if not isinstance(rows, dict):
-            raise NotATable
-        changed_keys = [key for key, row in rows.items() if row != self._rows.get(key)]
-        for key in changed_keys:
-            for path, value in _numbers_in(rows[key], (key,)):
+        changes = {}
+        for key, row in self._changed_rows(container):
+            for path, value in _numbers_in(row, (key,)):
                 cell = self._cells.setdefault(path, self.size)
                 if cell == self.size:
-                    self._latest.append(np.nan)
+                    self._latest.append(math.nan)
                     self._first_values[value] += 1
-                if value != self._latest[cell] and not np.isnan(value):
+                if value != self._latest[cell] and not math.isnan(value):
                     changes[cell] = self._latest[cell] = value
-        self._rows = rows
         return changes
+
+    def _changed_rows(self, container: object) -> Iterator[tuple[Hashable, object]]:
+        """A dictionary keeps its order, so whole blocks of rows can be compared in one call."""
+        if is_data_frame(container):
+            container = container.to_dict("index")  # type: ignore[attr-defined]
+        if isinstance(container, list):
+            container = dict(enumerate(container))
+        if not isinstance(container, dict) or len(container) < len(self._rows):
+            raise NotATable
+        rows = list(container.values())
+        if len(rows) > len(self._rows):
+            self._keys = list(container)
+            self._rows += [None] * (len(rows) - len(self._rows))
+        try:
+            if rows and isinstance(rows[0], np.ndarray):
+                self._copy(rows[0])  # For its dtype.
+                rows = list(map(np.ndarray.tolist, rows))
+            for start in range(0, len(rows), _ROWS_IN_BLOCK):
+                block = slice(start, start + _ROWS_IN_BLOCK)
+                if rows[block] != self._rows[block]:
+                    for position, row in enumerate(rows[block], start):
+                        if row != self._rows[position]:
+                            self._rows[position] = self._copy(row)
+                            yield self._keys[position], self._rows[position]
+        except (TypeError, ValueError, RuntimeError):  # It holds arrays or tensors deep inside.
+            raise NotATable from None
 
     def _copy(self, value: object) -> object:
         if type(value) is float or type(value) is np.float64:
@@ -135,9 +160,7 @@ class _DictionaryCopy:
         if isinstance(value, dict):
             return {key: self._copy(each) for key, each in value.items()}
         if isinstance(value, list):
-            return {position: self._copy(each) for position, each in enumerate(value)}
-        if is_data_frame(value):
-            return value.to_dict("index")  # type: ignore[attr-defined]
+            return [self._copy(each) for each in value]
         if isinstance(value, NUMBER_TYPES):
             return value
         raise NotATable

@@ -41,3 +41,22 @@ class Ending:
 
     crash: Crash | None = None
     timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class CellStepped:
+    """A cell of a notebook has taken its first environment step."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class CellFailed:
+    """A cell raised an error after an earlier one had been interrupted."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class NotebookFinished:
+    """Its last cell has run."""

@@ -24,7 +24,7 @@ from tdref.oracle.watch.planted import Planting
 from tdref.oracle.watch.sandbox import confinement
 from tdref.oracle.watch.sandbox.message_file import MessageReader
 from tdref.oracle.watch.sandbox.messages import JOB_FILE, MESSAGE_FILE, Crash, Ending, Job
-from tdref.oracle.watch.sandbox.programs import FunctionProgram, ScriptProgram
+from tdref.oracle.watch.sandbox.programs import FunctionProgram, NotebookProgram, ScriptProgram
 from tdref.oracle.watch.sandbox.project_copy import ProjectCopy
 from tdref.oracle.watch.user_code import ROOT_OF_COPY, STARTING_FOLDER, is_user_file
 
@@ -45,7 +45,7 @@ _TEMPORARY_FOLDER_VARIABLES = (
 class Sandbox:
     """A program, and the conditions under which it is run."""
 
-    program: ScriptProgram | FunctionProgram
+    program: ScriptProgram | NotebookProgram | FunctionProgram
     unconfined: bool = False  # Whether the user agreed to run it without protection.
     required_paths: list[Path] = field(default_factory=list)  # To copy whatever their size is.
 

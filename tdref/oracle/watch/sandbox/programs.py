@@ -1,4 +1,4 @@
-"""The two kinds of program that can be watched: a script, and a Python function.
+"""The kinds of program that can be watched: a script, a notebook, and a Python function.
 
 The parent process calls `prepare` to turn a program into bytes, in which paths lead into the
 temporary copy of the project. The child process unpickles those bytes to get a function of no
@@ -23,6 +23,7 @@ from pathlib import Path
 import cloudpickle
 
 from tdref.oracle.watch.recorders.user_classes import announce_class
+from tdref.oracle.watch.sandbox.notebook_runner import run_notebook
 from tdref.oracle.watch.sandbox.project_copy import ProjectCopy
 from tdref.oracle.watch.user_code import is_user_file
 
@@ -64,6 +65,20 @@ def _run_file(path: str, arguments: list[str]) -> None:
     sys.argv = [path, *arguments]
     sys.path.insert(0, os.path.dirname(path))
     runpy.run_path(path, run_name="__main__")
+
+
+@dataclass(frozen=True)
+class NotebookProgram:
+    name: str
+    cells: tuple[str, ...]  # The source of each code cell.
+    interrupted_cells: tuple[int, ...] = ()  # Counted from 1.
+
+    def project_folders(self) -> list[Path]:
+        return ScriptProgram(self.name).project_folders()
+
+    def prepare(self, copy: ProjectCopy) -> bytes:
+        path = copy.path_in_copy(Path(self.name).resolve())
+        return pickle.dumps(partial(run_notebook, str(path), self.cells, self.interrupted_cells))
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,13 @@ class TableFindings:
                 if name == "last-step-not-updated" and terminations.updated is Updated.ALL:
                     name = "truncation-drops-step" if End.TERMINATION in handling_of else name
                 self._add_fault(name, comparison.examples.get(end))
+        if skipped := self._run.skipped_episodes:
+            is_one_step = self._method.n == 1
+            self._add_fault("last-step-not-updated" if is_one_step else "n-step-tail-not-flushed")
+            report.rows.append(
+                f"an episode that ends after {len(skipped[0].steps)} of the {self._run.lag + 1} "
+                "steps that the first update needs\n  changes nothing in the table"
+            )
         if EndHandling(Successor.FINAL) in comparison.lenient_handlings.get(End.BOTH, ()):
             self._add_fault("terminal-bootstrap", comparison.examples.get(End.BOTH))
 

@@ -63,6 +63,7 @@ class TrainingRun:
         ]
         self.lag = self._lag()  # None if updates wait for the episode's end.
         self.is_located = self._locate_entries()
+        self.skipped_episodes = self._skipped_episodes(episodes)
 
     def tables_before_each_change(self) -> Iterator[tuple[int, Floats]]:
         """Each step, with the flattened table as it was when the script took that step."""
@@ -116,6 +117,19 @@ class TrainingRun:
                 end = End.UNCLEAR
             ends[span[-1]] = end
         return ends
+
+    def _skipped_episodes(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """The episodes that changed nothing because they ended before the first update was due.
+
+        If a longer one from the same line changed nothing too, they may all be evaluations.
+        """
+        lines = {episode.line for episode in self.episodes}
+        numbers = range(self.episode_numbers[0], self.episode_numbers[-1])
+        idle = [episodes[number] for number in numbers if number not in self.table.changes]
+        idle = [episode for episode in idle if episode.line in lines]
+        if not self.lag or any(len(episode.steps) > self.lag for episode in idle):
+            return []
+        return [episode for episode in idle if not episode.steps[-1].is_artificial_end]
 
     def _lag(self) -> int | None:
         first_changes = (

@@ -71,7 +71,9 @@ def judge_tables(trace: TableTrace, options: WatchOptions) -> Watch:
     if others := sorted({f"`{table.name}`" for table in trace.tables if table not in judged}):
         reports[-1].not_covered.append(f"what the script keeps in {', '.join(others)}")
     if trace.stopped_at:
-        reports[-1].not_covered.append("anything that the script trains after this agent")
+        reports[-1].not_covered.append(
+            f"any other agent that is trained after the loop at {trace.stopped_at}"
+        )
     return combine(reports)
 
 
