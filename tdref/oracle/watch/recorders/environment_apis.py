@@ -27,7 +27,7 @@ _STEP_RESULT_LENGTHS = (3, 4, 5)
 _ACTION_ATTRIBUTES = ("action_space", "n_actions", "num_actions", "action_size", "actions", "nA")
 
 
-class StepResult(NamedTuple):
+class StepOutcome(NamedTuple):
     observation: object
     reward: object
     terminated: bool
@@ -48,11 +48,11 @@ class StepResult(NamedTuple):
         return self.observation, self.reward, self.terminated or self.truncated, *self.extras
 
 
-def read_step(result: tuple[object, ...]) -> StepResult:
+def read_step(result: tuple[object, ...]) -> StepOutcome:
     observation, reward, done, *rest = result
     if len(rest) == 2 or (rest and isinstance(rest[0], bool | np.bool_)):
-        return StepResult(observation, reward, bool(done), bool(rest[0]), tuple(rest[1:]), True)
-    step = StepResult(observation, reward, bool(done), False, tuple(rest), False)
+        return StepOutcome(observation, reward, bool(done), bool(rest[0]), tuple(rest[1:]), True)
+    step = StepOutcome(observation, reward, bool(done), False, tuple(rest), False)
     if done and step.info.get(_TIME_LIMIT_KEY):
         return step._replace(terminated=False, truncated=True)
     return step

@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from tdref.oracle.watch.recorders.cells import CellRecorder
 from tdref.oracle.watch.recorders.environment_apis import (
     LIBRARIES,
-    StepResult,
+    StepOutcome,
     environment_info,
     first_observation,
     is_a,
@@ -219,7 +219,7 @@ class EnvironmentRecorder:
         action: object,
         call: Callable[[], tuple[object, ...]],
         schedule: EpisodeSchedule,
-    ) -> StepResult:
+    ) -> StepOutcome:
         if self._is_called_by_script:
             self._before_step(self._current_states.get(id(env), []))
         played = _action_as_numbers(action)
@@ -251,7 +251,7 @@ class EnvironmentRecorder:
         end: EpisodeEnd,
         schedule: EpisodeSchedule,
         keep_real: bool,
-    ) -> StepResult:
+    ) -> StepOutcome:
         """Step the whole stack, with this end planted. `keep_real` keeps real terminations too."""
         self._call.has_time_limit = bool(schedule.info.time_limit)
         self._call.keeps_real_terminations, self._call.has_really_terminated = keep_real, False
@@ -266,7 +266,7 @@ class EnvironmentRecorder:
             truncated=result.truncated or end.truncated,
         )
 
-    def _possible_end(self, end: EpisodeEnd, result: StepResult) -> EpisodeEnd:
+    def _possible_end(self, end: EpisodeEnd, result: StepOutcome) -> EpisodeEnd:
         """An environment with one flag and no time limit has no way to report a truncation."""
         if result.has_two_flags or self._call.has_time_limit:
             return end

@@ -9,7 +9,7 @@ from enum import Enum
 import numpy as np
 from numpy.typing import NDArray
 
-from tdref.oracle.watch.recorders.table_search import NUMBER_TYPES, Place, is_data_frame
+from tdref.oracle.watch.recorders.table_search import NUMBER_TYPES, VariablePath, is_data_frame
 from tdref.oracle.watch.table_trace import Changes, Label, RecordedTable
 from tdref.oracle.watch.trace import ScriptNumbers
 
@@ -167,7 +167,7 @@ class _DictionaryCopy:
 
 
 class FollowedContainer:
-    def __init__(self, place: Place, container: object) -> None:
+    def __init__(self, place: VariablePath, container: object) -> None:
         self.place = place
         self.container = container
         self.numbers: ScriptNumbers | None = None  # The script's, once this looks like a table.

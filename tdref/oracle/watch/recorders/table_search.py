@@ -18,7 +18,7 @@ _MOST_TABLES_IN_COLLECTION = 8  # A list or a dictionary as short as this may ho
 _LARGEST_TABLE = 20_000_000
 
 
-class Place(NamedTuple):
+class VariablePath(NamedTuple):
     """How a running function reaches an object: by a variable, and then by attributes or keys."""
 
     frame: FrameType
@@ -38,10 +38,12 @@ class Place(NamedTuple):
             found = _members(found).get(key)
         return found
 
-    def in_running_call(self, frames: list[FrameType]) -> "Place | None":
+    def in_running_call(self, frames: list[FrameType]) -> "VariablePath | None":
         """The same place in the current call of the same function."""
         code: CodeType = self.frame.f_code
-        return next((Place(frame, self.keys) for frame in frames if frame.f_code is code), None)
+        return next(
+            (VariablePath(frame, self.keys) for frame in frames if frame.f_code is code), None
+        )
 
 
 def user_frames() -> list[FrameType]:
@@ -55,10 +57,12 @@ def user_frames() -> list[FrameType]:
     return frames
 
 
-def find_containers(frames: list[FrameType], environment: object) -> Iterator[tuple[Place, object]]:
+def find_containers(
+    frames: list[FrameType], environment: object
+) -> Iterator[tuple[VariablePath, object]]:
     """Each container once, by its shortest path. The environment's own numbers are left out."""
     queue = deque(
-        (Place(frame, (name,)), value)
+        (VariablePath(frame, (name,)), value)
         for frame in frames
         for name, value in {**frame.f_globals, **frame.f_locals}.items()
         if not name.startswith("__")
@@ -73,7 +77,9 @@ def find_containers(frames: list[FrameType], environment: object) -> Iterator[tu
             yield place, value
         elif len(place.keys) < _DEEPEST:
             members = _members(value).items()
-            queue.extend((Place(place.frame, (*place.keys, key)), each) for key, each in members)
+            queue.extend(
+                (VariablePath(place.frame, (*place.keys, key)), each) for key, each in members
+            )
 
 
 def is_data_frame(value: object) -> bool:

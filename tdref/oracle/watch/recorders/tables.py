@@ -20,12 +20,12 @@ from types import CodeType, FrameType
 
 import numpy as np
 
-from tdref.oracle.watch.recorders.environment_apis import StepResult
+from tdref.oracle.watch.recorders.environment_apis import StepOutcome
 from tdref.oracle.watch.recorders.episodes import EpisodeEnd
 from tdref.oracle.watch.recorders.script_numbers import collect_numbers
 from tdref.oracle.watch.recorders.table_changes import FollowedContainer, NotATable, label_of
 from tdref.oracle.watch.recorders.table_episodes import TERMINATION, TableSchedule, is_enough
-from tdref.oracle.watch.recorders.table_search import Place, find_containers, user_frames
+from tdref.oracle.watch.recorders.table_search import VariablePath, find_containers, user_frames
 from tdref.oracle.watch.table_trace import Episode, Label, RecordedTable, TableStep, TableTrace
 from tdref.oracle.watch.trace import ScriptNumbers
 from tdref.oracle.watch.user_code import source_location
@@ -41,8 +41,10 @@ _MOST_STEPS_OF_AN_EPISODE = 10_000  # The script ignores every end.
 _MOST_FAST_FORWARD_STEPS = 12_000  # About half a second.
 _MOST_AGENTS_PER_CALL_STACK = 3  # More are probably repetitions of one experiment.
 # A script may be very slow, or may wait for ever for a key or a window. Then the clock must decide.
-_MOST_SECONDS_WITHOUT_TABLE = 8.0
-_MOST_SECONDS_WITHOUT_STEP = 8.0
+_MOST_CPU_SECONDS_WITHOUT_TABLE = 5.0
+_MOST_CPU_SECONDS_WITHOUT_STEP = 8.0
+_SECONDS_OF_WAITING = 2.0
+_BUSY_SHARE = 0.02  # A script that uses less of a processor than this is waiting.
 _RECENT_OBSERVATIONS = 6
 
 
@@ -57,7 +59,7 @@ class TableRecorder:
         self._recorded: list[RecordedTable] = []
         # The containers that are no longer followed, by `id`, and where the last tables were.
         self._finished: dict[int, object] = {}
-        self._places_of_finished: list[Place] = []
+        self._places_of_finished: list[VariablePath] = []
         self._agents_of_stack: Counter[CallStack] = Counter()
         self._stack: CallStack = ()
         self._first_episode_of_agent = 0
@@ -94,7 +96,7 @@ class TableRecorder:
             if not self.steps_taken:
                 threading.Thread(target=self._send_when_script_stalls, daemon=True).start()
             self.steps_taken += 1
-            self._last_step_at = time.monotonic()
+            self._last_step_at = time.process_time()
             if id(env) in self._first_observations:
                 self._start_episode(env, time_limit)
             elif self._fast_forward_steps is None:
@@ -105,7 +107,7 @@ class TableRecorder:
                 return TERMINATION
             return self._schedule.end_of_step(len(self._episodes[-1].steps))
 
-    def plant(self, result: StepResult) -> StepResult:
+    def plant(self, result: StepOutcome) -> StepOutcome:
         """The result that the script gets."""
         if self._fast_forward_steps is not None:
             return result
@@ -119,7 +121,7 @@ class TableRecorder:
         self._recent_observations.append(copy.copy(result.observation))
         return result
 
-    def after_step(self, action: object, result: StepResult, is_artificial_end: bool) -> None:
+    def after_step(self, action: object, result: StepOutcome, is_artificial_end: bool) -> None:
         if self._fast_forward_steps is not None:
             return
         episode = self._episodes[-1]
@@ -189,7 +191,7 @@ class TableRecorder:
             return
         if is_new_stack or self._fast_forward_steps is not None:
             self._fast_forward_steps, self._first_episode_of_search = None, len(self._episodes)
-            self._search_started_at = time.monotonic()
+            self._search_started_at = time.process_time()
 
         self._follow_containers(frames, env)
         self._schedule.start_episode(self._episodes, time_limit)
@@ -273,16 +275,24 @@ class TableRecorder:
         else:
             is_over = len(self._episodes[-1].steps) > _MOST_STEPS_OF_AN_EPISODE
         is_searching = not any(each.changes for each in self._followed if each.numbers)
-        is_slow = self._last_step_at - self._search_started_at > _MOST_SECONDS_WITHOUT_TABLE
-        if is_over or (is_searching and is_slow):
+        is_slow = self._last_step_at - self._search_started_at > _MOST_CPU_SECONDS_WITHOUT_TABLE
+        episodes = len(self._episodes) - self._first_episode_of_search
+        if is_over or (is_searching and is_slow and episodes > _FEWEST_EPISODES_WITHOUT_TABLE):
             self._send_trace(stopped_at=self._current_line())
 
     def _send_when_script_stalls(self) -> None:
         while self.is_active and not self._has_sent:
-            time.sleep(_MOST_SECONDS_WITHOUT_STEP / 10)
+            before = time.process_time()
+            time.sleep(_SECONDS_OF_WAITING)
             with self._lock:
-                has_stalled = time.monotonic() - self._last_step_at > _MOST_SECONDS_WITHOUT_STEP
-                if has_stalled and self.has_table:
+                now = time.process_time()
+                is_waiting = now - before < _BUSY_SHARE * _SECONDS_OF_WAITING
+                is_busy_elsewhere = now - self._last_step_at > _MOST_CPU_SECONDS_WITHOUT_STEP
+                if (
+                    self.has_table
+                    and self._last_step_at < before
+                    and (is_waiting or is_busy_elsewhere)
+                ):
                     self._send_trace(stopped_at=self._current_line())
 
     def _current_line(self) -> str:

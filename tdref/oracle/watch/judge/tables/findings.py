@@ -7,8 +7,8 @@ from tdref.oracle.watch.judge.hyperparameters import Hyperparameters, Rate, near
 from tdref.oracle.watch.judge.tables.methods import (
     Cut,
     EndHandling,
-    Method,
     Successor,
+    TableMethod,
     Updated,
 )
 from tdref.oracle.watch.judge.tables.replay import Comparison, Difference, compare
@@ -220,7 +220,7 @@ def describe_difference(run: TrainingRun, difference: Difference) -> str:
     )
 
 
-def _holds_reward_numbers(method: Method, known: Hyperparameters) -> bool:
+def _holds_reward_numbers(method: TableMethod, known: Hyperparameters) -> bool:
     scale, shift = method.reward_scale, method.reward_shift
     holds_scale = scale == 1 or nearly_equal(scale, known.reward_scales()) is not None
     return holds_scale and nearly_equal(shift, known.reward_shifts(scale)) is not None

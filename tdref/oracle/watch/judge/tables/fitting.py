@@ -16,7 +16,13 @@ import numpy as np
 from tdref.maths import control_steps, steps
 from tdref.oracle.watch.judge.hyperparameters import Hyperparameters
 from tdref.oracle.watch.judge.tables import methods
-from tdref.oracle.watch.judge.tables.methods import Bootstrap, Cut, Method, NextStates, Traces
+from tdref.oracle.watch.judge.tables.methods import (
+    Cut,
+    NextStates,
+    NextValue,
+    TableMethod,
+    TraceRule,
+)
 from tdref.oracle.watch.judge.tables.replay import legal_actions, tolerance
 from tdref.oracle.watch.judge.tables.schedules import (
     Samples,
@@ -103,7 +109,7 @@ class PlainUpdates:
                 chosen.append(t)
         return chosen
 
-    def errors(self, method: Method, epsilon: float = 0.0) -> Floats:
+    def errors(self, method: TableMethod, epsilon: float = 0.0) -> Floats:
         """[update, choice] TD errors."""
         rewards = self.run.rewards * method.reward_scale + method.reward_shift
         if self.n is None:
@@ -133,7 +139,7 @@ class PlainUpdates:
         is_clear = errors < _LARGEST_ERROR_OF_RATE
         return Samples(self.steps[is_clear], rates[is_clear], errors[is_clear])
 
-    def regression(self, bootstrap: Bootstrap) -> Weights | None:
+    def regression(self, bootstrap: NextValue) -> Weights | None:
         """The weights of a one-step update, if the same ones give every plain update."""
         if self.n != 1 or len(self.steps) < _FEWEST_UPDATES_FOR_REGRESSION:
             return None
@@ -147,7 +153,7 @@ class PlainUpdates:
         return Weights(*weights.tolist()) if is_exact and rank == len(weights) else None
 
 
-def bootstraps_of(run: TrainingRun) -> list[Bootstrap]:
+def bootstraps_of(run: TrainingRun) -> list[NextValue]:
     """The right ones first."""
     if not run.table.has_actions:
         return [methods.STATE_VALUE]
@@ -161,7 +167,7 @@ def bootstraps_of(run: TrainingRun) -> list[Bootstrap]:
     return [methods.MAXIMUM, methods.TAKEN, *masked, methods.EXPECTATION, *faulty]
 
 
-def candidate_methods(run: TrainingRun, known: Hyperparameters) -> Iterator[Method]:
+def candidate_methods(run: TrainingRun, known: Hyperparameters) -> Iterator[TableMethod]:
     """Right methods come before faulty ones that differ from them only a little."""
     for outline in _outlines(run):
         plain = PlainUpdates(run, outline.n, outline.first_visits_only, outline.uses_own_state)
@@ -175,9 +181,9 @@ def candidate_methods(run: TrainingRun, known: Hyperparameters) -> Iterator[Meth
                     yield from _with_order_or_traces(fitted, plain)
 
 
-def _outlines(run: TrainingRun) -> Iterator[Method]:
+def _outlines(run: TrainingRun) -> Iterator[TableMethod]:
     """Methods of which only the timing is decided."""
-    outline = Method(methods.TAKEN, 1.0, constant(1.0, 0))
+    outline = TableMethod(methods.TAKEN, 1.0, constant(1.0, 0))
     if run.lag is None:
         for first_visits_only in (True, False):
             yield outline._replace(n=None, first_visits_only=first_visits_only)
@@ -190,7 +196,9 @@ def _outlines(run: TrainingRun) -> Iterator[Method]:
         yield outline._replace(uses_own_state=True)
 
 
-def _with_discounts(method: Method, plain: PlainUpdates, known: Hyperparameters) -> list[Method]:
+def _with_discounts(
+    method: TableMethod, plain: PlainUpdates, known: Hyperparameters
+) -> list[TableMethod]:
     gammas = dict.fromkeys([*known.possible("gamma"), 1.0, *known.named("gamma|discount")])
     found = [method._replace(gamma=gamma) for gamma in gammas if 0 < gamma <= 1]
     weights = plain.regression(method.bootstrap)
@@ -202,7 +210,9 @@ def _with_discounts(method: Method, plain: PlainUpdates, known: Hyperparameters)
     return found
 
 
-def _with_rates(method: Method, plain: PlainUpdates, known: Hyperparameters) -> Iterator[Method]:
+def _with_rates(
+    method: TableMethod, plain: PlainUpdates, known: Hyperparameters
+) -> Iterator[TableMethod]:
     if method.bootstrap is methods.EXPECTATION:
         yield from _with_rates_of_expected_sarsa(method, plain, known)
     elif method.bootstrap is methods.REDRAWN:
@@ -221,8 +231,8 @@ def _alphas(errors: Floats, plain: PlainUpdates) -> Iterator[Schedule]:
 
 
 def _with_rates_of_expected_sarsa(
-    method: Method, plain: PlainUpdates, known: Hyperparameters
-) -> Iterator[Method]:
+    method: TableMethod, plain: PlainUpdates, known: Hyperparameters
+) -> Iterator[TableMethod]:
     """One of α and ε must be constant. The other then follows from each update."""
     length = len(plain.run.steps)
     greedy, uniform = (plain.errors(method, epsilon)[:, 0] for epsilon in (0.0, 1.0))
@@ -239,7 +249,7 @@ def _with_rates_of_expected_sarsa(
             yield method._replace(alpha=schedule, epsilon=constant(rate, length))
 
 
-def _alphas_of_redrawn_action(method: Method, plain: PlainUpdates) -> Iterator[Schedule]:
+def _alphas_of_redrawn_action(method: TableMethod, plain: PlainUpdates) -> Iterator[Schedule]:
     """The step size that most updates allow, if the actions that it implies look like draws."""
     errors = plain.errors(method)
     with np.errstate(all="ignore"):
@@ -260,11 +270,18 @@ def _look_like_draws(is_used: np.ndarray, plain: PlainUpdates) -> bool:
     has_choice = best > worst
     gap = np.mean(used[has_choice] == best[has_choice]) - np.mean((played == best)[has_choice])
     follows_a_rule = (used == worst).all() or is_used.all(axis=0).any()
-    is_on_both_sides = (used < played).any() and (used > played).any()
-    return is_on_both_sides and not follows_a_rule and abs(gap) <= _LARGEST_GAP_IN_GREEDY_SHARE
+    # A maximum over a state's legal actions never uses an action that it passes over elsewhere.
+    rows = np.array(plain.run.next_rows)[plain.last_steps]
+    is_passed_over = values > used[:, None]
+    is_only_one = is_used & (is_used.sum(axis=1, keepdims=True) == 1)
+    varies = any(
+        (is_passed_over[rows == row].any(axis=0) & is_only_one[rows == row].any(axis=0)).any()
+        for row in np.unique(rows)
+    )
+    return varies and not follows_a_rule and abs(gap) <= _LARGEST_GAP_IN_GREEDY_SHARE
 
 
-def _with_order_or_traces(method: Method, plain: PlainUpdates) -> Iterator[Method]:
+def _with_order_or_traces(method: TableMethod, plain: PlainUpdates) -> Iterator[TableMethod]:
     run = plain.run
     if not run.changes_several_entries:
         yield method
@@ -277,7 +294,7 @@ def _with_order_or_traces(method: Method, plain: PlainUpdates) -> Iterator[Metho
     cuts = list(Cut) if method.bootstrap.reference == "q_learning" else [Cut.NEVER]
     survivals = ((False, False), (True, True), (False, True))
     for survives, cut, kind in product(survivals, cuts, _TRACE_KINDS):
-        yield method._replace(traces=Traces(kind, decay / method.gamma, cut, *survives))
+        yield method._replace(traces=TraceRule(kind, decay / method.gamma, cut, *survives))
 
 
 def _decay_of_traces(plain: PlainUpdates) -> float | None:

@@ -24,7 +24,7 @@ class NextStates(NamedTuple):
     epsilon: Floats | float = 0.0
 
 
-class Bootstrap(NamedTuple):
+class NextValue(NamedTuple):
     """How a method values the next state.
 
     `values` gives [batch, choice]. Where the script had a free choice that tdref did not see, such
@@ -62,22 +62,22 @@ def _double(states: NextStates) -> Floats:
 _Q_LEARNING = ("q_learning", "Q-learning")
 _SARSA = ("sarsa", "Sarsa")
 _DOUBLE = ("double_q_learning", "Double Q-learning")
-MAXIMUM = Bootstrap(lambda s: _greatest(s.values), "max Q(s′, ·)", *_Q_LEARNING)
-LEGAL_MAXIMUM = Bootstrap(
+MAXIMUM = NextValue(lambda s: _greatest(s.values), "max Q(s′, ·)", *_Q_LEARNING)
+LEGAL_MAXIMUM = NextValue(
     lambda s: _greatest(np.where(s.legal, s.values, np.nan)),
     "max Q(s′, legal actions)",
     *_Q_LEARNING,
 )
-TAKEN = Bootstrap(lambda s: _of_actions(s.values, s.next_actions), "Q(s′, a′)", *_SARSA)
+TAKEN = NextValue(lambda s: _of_actions(s.values, s.next_actions), "Q(s′, a′)", *_SARSA)
 REDRAWN = TAKEN._replace(values=lambda s: s.values, fault="next-action-redrawn")
 SAME_ACTION = TAKEN._replace(
     values=lambda s: _of_actions(s.values, s.own_actions), fault="next-action-stale"
 )
-EXPECTATION = Bootstrap(
+EXPECTATION = NextValue(
     _epsilon_greedy_mean, "Σ π(a|s′)·Q(s′, a)", "expected_sarsa", "Expected Sarsa"
 )
-STATE_VALUE = Bootstrap(lambda s: s.values, "V(s′)", "td_lambda", "TD")
-DOUBLE = Bootstrap(_double, "Q₂(s′, argmax Q₁(s′, ·))", *_DOUBLE)
+STATE_VALUE = NextValue(lambda s: s.values, "V(s′)", "td_lambda", "TD")
+DOUBLE = NextValue(_double, "Q₂(s′, argmax Q₁(s′, ·))", *_DOUBLE)
 DOUBLE_AS_PLAIN = tuple(
     DOUBLE._replace(values=values, fault="double-q-as-plain")
     for values in (MAXIMUM.values, lambda s: _greatest(s.other_values))
@@ -94,7 +94,7 @@ class Cut(Enum):
     NEVER = auto()
 
 
-class Traces(NamedTuple):
+class TraceRule(NamedTuple):
     kind: str  # "accumulating", "replacing", "clearing" or "dutch".
     lam: float
     cut: Cut = Cut.NEVER
@@ -102,13 +102,13 @@ class Traces(NamedTuple):
     survive_time_limits: bool = False
 
 
-class Method(NamedTuple):
-    bootstrap: Bootstrap
+class TableMethod(NamedTuple):
+    bootstrap: NextValue
     gamma: float
     alpha: Schedule
     n: int | None = 1  # None for Monte Carlo.
     epsilon: Schedule | None = None
-    traces: Traces | None = None
+    traces: TraceRule | None = None
     first_visits_only: bool = False
     newest_first: bool = False  # The order of the updates at an episode's end.
     reward_scale: float = 1.0
@@ -123,7 +123,7 @@ class Method(NamedTuple):
     @property
     def faults(self) -> list[str]:
         """Those that do not depend on how an episode ends."""
-        traces = self.traces or Traces("", 0.0)
+        traces = self.traces or TraceRule("", 0.0)
         has_fault = {
             self.bootstrap.fault: True,
             "wrong-successor": self.uses_own_state,
@@ -134,14 +134,16 @@ class Method(NamedTuple):
         }
         return [name for name, is_present in has_fault.items() if name and is_present]
 
-    def corrected(self) -> "Method":
+    def corrected(self) -> "TableMethod":
         """The same method without those faults."""
         bootstrap, traces = self.bootstrap, self.traces
         if bootstrap.fault:
             bootstrap = DOUBLE if bootstrap in DOUBLE_AS_PLAIN else TAKEN
         if traces:
             is_miscut = self.is_watkins and traces.cut is not Cut.IF_NOT_GREEDY_AFTER_UPDATE
-            traces = Traces(traces.kind, traces.lam, Cut.IF_NOT_GREEDY if is_miscut else traces.cut)
+            traces = TraceRule(
+                traces.kind, traces.lam, Cut.IF_NOT_GREEDY if is_miscut else traces.cut
+            )
         return self._replace(
             bootstrap=bootstrap, traces=traces, uses_own_state=False, discounts_once=False
         )
@@ -206,7 +208,7 @@ class EndHandling(NamedTuple):
     assigns: bool = False  # The entry is set to its target, as if α were 1.
     replaces_reward: bool = False  # By a number that the script holds, or adds such a number.
 
-    def faults(self, end: End, method: Method) -> list[str]:
+    def faults(self, end: End, method: TableMethod) -> list[str]:
         is_time_limit = end in (End.TIME_LIMIT, End.EARLY_TIME_LIMIT)
         faults = []
         if self.updated is not Updated.ALL:
@@ -229,7 +231,7 @@ _FAULT_AT_TIME_LIMIT = {
 }
 
 
-def end_handlings(end: End, method: Method, replaces_reward: bool) -> list[EndHandling]:
+def end_handlings(end: End, method: TableMethod, replaces_reward: bool) -> list[EndHandling]:
     """The right one comes first, and the likelier faults come before the others."""
     successors = [Successor.NONE, Successor.FINAL]
     if end in (End.TIME_LIMIT, End.EARLY_TIME_LIMIT):

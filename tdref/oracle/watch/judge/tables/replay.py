@@ -21,9 +21,9 @@ from tdref.maths import control_steps, steps
 from tdref.oracle.watch.judge.tables.methods import (
     Cut,
     EndHandling,
-    Method,
     NextStates,
     Successor,
+    TableMethod,
     Updated,
     end_handlings,
 )
@@ -55,7 +55,7 @@ class Difference(NamedTuple):
 
 @dataclass
 class Comparison:
-    method: Method
+    method: TableMethod
     unexplained: Difference | None = None  # The first change inside an episode that differs.
     # For each kind of end, the handlings that explain all such ends. For a lenient kind, the first
     # handling that explains each end, or None.
@@ -79,7 +79,7 @@ def legal_actions(run: TrainingRun, t: int) -> Sequence[bool]:
     return legal if legal and len(legal) == columns and any(legal) else (True,) * columns
 
 
-def compare(run: TrainingRun, method: Method, end_rewards: Sequence[float] = ()) -> Comparison:
+def compare(run: TrainingRun, method: TableMethod, end_rewards: Sequence[float] = ()) -> Comparison:
     """`end_rewards` are numbers that the script may use as a reward at an episode's end."""
     replay = _Replay(run, method, end_rewards)
     comparison = Comparison(method)
@@ -111,7 +111,7 @@ def _compare_end(replay: "_Replay", end: End, comparison: Comparison, replaces: 
 
 
 class _Replay:
-    def __init__(self, run: TrainingRun, method: Method, end_rewards: Sequence[float]) -> None:
+    def __init__(self, run: TrainingRun, method: TableMethod, end_rewards: Sequence[float]) -> None:
         self._run, self._method = run, method
         self._rewards = run.rewards * method.reward_scale + method.reward_shift
         self._end_rewards = np.array(end_rewards, float)
