@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from tdref.oracle.audit.auditor import Audit, audit
     from tdref.oracle.case import Case
     from tdref.oracle.check.checker import check
+    from tdref.oracle.check.fields import Fields
     from tdref.oracle.check.source import source
     from tdref.oracle.diagnose.report import CoverageWarning, Inconclusive, Mismatch, Report
     from tdref.oracle.form import Form
@@ -101,6 +102,7 @@ _MODULES = {
     "maths.transitions": ("Transition",),
     "oracle.case": ("Case",),
     "oracle.form": ("Form",),
+    "oracle.check.fields": ("Fields",),
     "oracle.check.checker": ("check",),
     "oracle.check.source": ("source",),
     "oracle.diagnose.report": ("CoverageWarning", "Inconclusive", "Mismatch", "Report"),
@@ -116,6 +118,7 @@ __all__ = [
     "Audit",
     "Case",
     "CoverageWarning",
+    "Fields",
     "Form",
     "Inconclusive",
     "Mismatch",

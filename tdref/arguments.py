@@ -81,7 +81,7 @@ ARGUMENTS: dict[str, Argument] = {
     "lam": Argument(RATE, symbol="λ", per_row=True,
         samples=(0.95, 0.8, 0.5, 1.0, 0.0), simplest=(0.5, 1.0, 0.0),
         synonyms="gae_lambda lambda_ lmbda lambd lamda lamb lmbd lambda_coefficient gae_lam "
-        "td_lambda trace_decay _lambda lmda gae_lmbda gae_tau lambda_gae "
+        "td_lambda trace_decay _lambda lmda gae_lmbda gae_tau lambda_gae lambda "
         "gae_param lambda_value q_lambda λ tau beta decay l"),
     "alpha": Argument(RATE, symbol="α", samples=(0.1, 0.25, 0.5, 1.0, 0.0), simplest=(0.5, 1.0),
         synonyms="lr learning_rate step_size stepsize"),
@@ -179,7 +179,7 @@ ARGUMENTS: dict[str, Argument] = {
     # Tabular methods, and the losses of Q-networks.
     "q": Argument(TERM, ("state", "action"), "Q", synonyms="table q_table qtable q_values"),
     "transitions": Argument(OBJECT, simplest=(), synonyms="transition"),
-    "coins": Argument(INDEX, ROWS, samples=(0, 1)),  # Which of two tables a step updates.
+    "coins": Argument(INDEX, ROWS, samples=(0, 1), synonyms="coin"),  # The table that is updated.
     "states": Argument(INDEX, ROWS, "s", simplest=(), successor="next_states", into="state",
         synonyms="obs state s s_t observation"),
     "next_states": Argument(INDEX, ROWS, "s′", simplest=(), into="state",
@@ -195,7 +195,7 @@ ARGUMENTS: dict[str, Argument] = {
         synonyms="target_net target target_model target_params"),
 
     # No function of tdref takes the rest. First, each step's own state, beside its successor.
-    "q_values": Argument(TERM, ACTIONS, "Q", successor="next_q"),
+    "q_values": Argument(TERM, ACTIONS, "Q", successor="next_q", synonyms="q_vals q_val"),
     "target_q": Argument(TERM, ACTIONS, "Q⁻", successor="next_target_q"),
     "policy": Argument(PROBABILITY, ACTIONS, "π", simplest=(), successor="next_policy"),
     "legal_now": Argument(FLAG, ACTIONS, simplest=(1,), successor="legal"),
@@ -218,6 +218,9 @@ ARGUMENTS: dict[str, Argument] = {
     "last_value": Argument(TERM, ("column",),
         synonyms="last_values last_val next_value bootstrap_value final_value next_val "
         "bootstrap_values bootstrap last_v"),
+    "last_max_q": Argument(TERM, ("column",), synonyms="max_last_q last_q last_value final_value"),
+    "traces": Argument(TERM, ("state", "action"),
+        synonyms="eligibility_traces eligibility_trace eligibility e_trace e z"),
     "cu_seqlens": Argument(INDEX, ("boundary",), synonyms="cu_seq_lens cu_seqlens_q offsets"),
     "seq_lens": Argument(COUNT, ("sequence",), synonyms="seqlens seq_lengths packed_seq_lens"),
     "group_size": Argument(COUNT,
@@ -225,7 +228,7 @@ ARGUMENTS: dict[str, Argument] = {
     "critic_lam": Argument(RATE, symbol="λᵛ", samples=(1.0, 0.75, 0.5), simplest=(1.0,),
         synonyms="lam_critic critic_lambda lambda_critic value_lam lam_value"),
     "last_done": Argument(FLAG, ("column",), synonyms="next_done"),
-    "dones": Argument(FLAG, ROWS, synonyms="done end_flag is_done"),
+    "dones": Argument(FLAG, ROWS, synonyms="done end_flag is_done global_done"),
     "continues": Argument(FLAG, ROWS, simplest=(1,),
         synonyms="masks mask not_done not_dones notdone nonterminal"),
     "episode_starts": Argument(FLAG, ROWS, synonyms="episode_start firsts is_first starts"),

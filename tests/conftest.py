@@ -29,6 +29,11 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_itemcollected(item):
+    if item.get_closest_marker("first_by_default") and any(item.callspec.indices.values()):
+        item.add_marker("slow")
+
+
 @pytest.hookimpl(trylast=True)  # After `-m` has made its selection.
 def pytest_collection_modifyitems(config, items):
     seen_in_file, kept, dropped = Counter(), [], []

@@ -49,6 +49,7 @@ def test_json_stands_alone_however_the_subject_prints(tmp_path):
         assert f"from {place}" in errors
 
 
+@pytest.mark.slow
 def test_an_interrupt_leaves_one_object_and_no_traceback(tmp_path):
     # A shell starts background jobs with SIGINT ignored, and children inherit that.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -61,6 +62,7 @@ def test_an_interrupt_leaves_one_object_and_no_traceback(tmp_path):
     assert errors == "tdref check: interrupted\n"
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize("arguments", [VECTORS, ["demo", "--json"]], ids=["long", "short"])
 def test_a_reader_that_stops_first_causes_no_message(arguments):
     process = subprocess.Popen([*TDREF, *arguments], **PIPES)
@@ -109,6 +111,7 @@ def test_more_episodes_than_fit_in_memory_are_refused(capsys):
     assert "past the limit of 10,000,000" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_documented_environment_trains(capsys):
     assert main(["train", "CliffWalking-v1", "--method", "sarsa", "--episodes", "5"]) == 0
     assert "sarsa on CliffWalking-v1" in capsys.readouterr().out

@@ -62,6 +62,7 @@ def test_it_works_with_nowhere_to_write(copy, tmp_path):
     assert not list(tmp_path.rglob("*.nb?"))
 
 
+@pytest.mark.slow
 def test_it_works_with_the_compiler_switched_off():
     code = """
 import fractions, numpy as np, tdref
@@ -84,6 +85,7 @@ def estimates(seed, shape=(37, 101), axis=0):
     ]
 
 
+@pytest.mark.slow
 def test_calls_from_several_threads(monkeypatch):
     alone = [estimates(seed) for seed in range(16)]
     monkeypatch.setattr(threads, "SMALLEST_SHARE", 100)
@@ -92,6 +94,7 @@ def test_calls_from_several_threads(monkeypatch):
         assert_array_equal(list(pool.map(estimates, range(16))), alone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [0, 1])
 def test_the_number_of_threads_changes_no_bit(axis, monkeypatch):
     results = []
@@ -151,6 +154,7 @@ print(torch.compile(gae, backend="eager")(torch.ones(2).numpy()).tolist())
     assert python(code).splitlines() == ["[0.625, 0.5]"] * 2
 
 
+@pytest.mark.slow
 def test_a_name_that_numba_drops_costs_speed_alone(tmp_path):
     code = """
 import warnings, numba.core.caching, numba.core.cgutils, numba.core.cpu, numpy as np, tdref
@@ -165,6 +169,7 @@ print(caught[0].message)
     assert printed.startswith("1.0\n5000.0\nreturn_row did not compile")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 def test_forked_workers_and_exit_handlers():
     code = """

@@ -17,9 +17,10 @@ from typing import Any, NoReturn
 
 from tdref.cli import STATUS
 from tdref.oracle.check import files
+from tdref.oracle.check.binding import UnknownParameter
 from tdref.oracle.check.checker import check
 from tdref.oracle.check.report import Check
-from tdref.oracle.check.source import source
+from tdref.oracle.check.source import source_with_free_variables
 from tdref.oracle.check.subject import UserFunction
 from tdref.oracle.diagnose.report import CoverageWarning, Inconclusive, Mismatch
 from tdref.oracle.families.drawing.scope import MASKS
@@ -95,8 +96,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--with",
         dest="given",
+        nargs="*",  # With no value, it only keeps the file from being run.
+        action="extend",
+        type=assignment,
+        metavar="NAME=VALUE",
         help="take the function out of its file without running the rest, and give it these names",
-        **(_ASSIGNMENTS | {"nargs": "*"}),
     )
     add("--variant", metavar="NAME", help="a fault of the catalogue that you intend", **_SEVERAL)
     add(
@@ -117,6 +121,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--sizes", default=[], help="a size that is built into it, such as action=4", **_ASSIGNMENTS
     )
     add("--masks", choices=MASKS, help="where the masks of its trainer can be false")
+    add(
+        "--per-transition",
+        action=argparse.BooleanOptionalAction,
+        help="whether it handles one transition in each call, so that tdref runs the loop",
+    )
     add("--json", action="store_true", help="print one JSON object")
 
 
@@ -125,7 +134,8 @@ def run(arguments: argparse.Namespace) -> int:
     with redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.simplefilter("ignore", CoverageWarning)  # The report says the same.
         report = _load_and_check(arguments)
-    _refuse_missing_setting(report)
+    for finding in report.findings:
+        _refuse_missing_setting(finding.detail)
     print(json.dumps(report.as_json()) if arguments.json else report)
     return STATUS[report.verdict]
 
@@ -142,6 +152,14 @@ def _load_and_check(arguments: argparse.Namespace) -> Check:
             return check(**options)
         except (Mismatch, Inconclusive) as error:
             return error.report
+        except UnknownParameter as error:
+            raise TypeError(
+                f"{error} On the command line, give a value with --with NAME=VALUE, or an input "
+                "with --names NAME=INPUT."
+            ) from None
+        except TypeError as error:
+            _refuse_missing_setting(str(error))
+            raise
 
 
 def _options_of_check(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -156,11 +174,10 @@ def _options_of_check(arguments: argparse.Namespace) -> dict[str, Any]:
     return options
 
 
-def _refuse_missing_setting(report: Check) -> None:
+def _refuse_missing_setting(crash: str) -> None:
     """A crash for lack of a value in --with is the command line's fault, not the function's."""
-    for finding in report.findings:
-        if missing := re.search(f"{_MISSING_SETTING} '[^']*'", finding.detail):
-            raise ValueError(f"{missing[0]}, which the function reads. Add it to --with.")
+    if missing := re.search(f"{_MISSING_SETTING} '[^']*'", crash):
+        raise ValueError(f"{missing[0]}, which the function reads. Add it to --with.")
 
 
 def _load(location: str, given: list[Assignment] | None, import_paths: ExitStack) -> UserFunction:
@@ -175,7 +192,7 @@ def _load(location: str, given: list[Assignment] | None, import_paths: ExitStack
     if is_module:
         path = _file_of_module(place)
     if given is not None or path.suffix == ".ipynb" or _is_inside_function(path, name):
-        return source(path, name, **_as_nested_settings(given or []))
+        return source_with_free_variables(path, name, _as_nested_settings(given or []))
 
     module = _import_module(place) if is_module else _run_file(path)
     try:
@@ -235,4 +252,7 @@ def _is_inside_function(path: Path, dotted_name: str) -> bool:
         return False
     tree, _ = files.parse(path)
     functions = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
-    return not functions.isdisjoint(dotted_name.split(".")[:-1])
+    *outer_names, name = dotted_name.split(".")
+    if outer_names:
+        return not functions.isdisjoint(outer_names)
+    return name in functions and name not in files.names_set_in(tree)

@@ -31,8 +31,14 @@ FLAGS = ("terminated", "truncated")
 # Pairs such as `values` and `next_values`. Inside an episode, next_values[t] is values[t + 1].
 SUCCESSORS = {name: entry.successor for name, entry in ARGUMENTS.items() if entry.successor}
 
-_VIEWS_OF_LAST_STEP = ("last_value", "last_done", "sequence_advantages")
-_VIEWS_WITHOUT_TIME = ("cu_seqlens", "seq_lens", "temperature_array")
+_VIEWS_OF_LAST_STEP = (
+    "last_value",
+    "last_done",
+    "last_q_values",
+    "last_max_q",
+    "sequence_advantages",
+)
+_VIEWS_WITHOUT_TIME = ("cu_seqlens", "seq_lens", "temperature_array", "traces", "cleared_traces")
 
 
 class Step(NamedTuple):
@@ -133,7 +139,7 @@ class Case:
         """Everything that the function under test may ask for."""
         available = dict.fromkeys([*self.rows, *self.scalars, *self.tables])
         for view, needs in NEEDS.items():
-            if all(need in available or need == "form" for need in needs):
+            if all(need in available or need in ("form", "table") for need in needs):
                 available[view] = None
         return [*available, "time_axis", "case"]
 
@@ -144,6 +150,10 @@ class Case:
                 return stored[name]
         if name == "form":
             return self.form
+        if name == "table":  # The one that a tabular method learns.
+            return next(iter(self.tables.values()))
+        if name == "last_max_q" and "legal" in self.rows:
+            return np.where(self.rows["legal"][-1], self.raw("last_q_values"), -np.inf).max(-1)
         if name == "discounts" and self.discounts_at_truncation:
             return self.raw("discounts_until_terminated")
         return VIEWS[name](*map(self.raw, NEEDS[name]))
@@ -169,6 +179,9 @@ class Case:
             return self.form.arrange_row(array)
         if name in self.form.per_sequence:
             return self.form.arrange_row(array[-1])
+        if name == "agent_q_values":  # The agents' axis is the second.
+            by_agent = [self.form.arrange(agent) for agent in np.moveaxis(array, 2, 0)]
+            return np.stack(by_agent, axis=1)
         if name == "next_critics_first":
             return np.stack([self.form.arrange(critic) for critic in np.moveaxis(array, -1, 0)])
         return self.form.arrange(array)

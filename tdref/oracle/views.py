@@ -52,6 +52,14 @@ def _bootstrapped_rewards(
     )
 
 
+def _agent_q_values(q_values: NDArray) -> NDArray:
+    """[time, batch, agent, action] for two agents, whose maxima add up to that of `q_values`.
+
+    Their shares and their best actions differ, so no other way to combine them gives that sum.
+    """
+    return np.stack([0.25 * q_values, 0.75 * np.roll(q_values, 1, axis=-1)], axis=2)
+
+
 def _observations(dones: NDArray) -> NDArray:
     """Each is (t, column, 0), so that `Case.critic` can look its value up."""
     t, column = np.indices(dones.shape)
@@ -100,6 +108,9 @@ VIEWS: dict[str, Callable[..., object]] = {
     "discounts_until_terminated": lambda gamma, terminated: np.where(terminated, 0.0, gamma),
     "last_value": lambda next_values: next_values[-1],
     "values_with_last": lambda values, next_values: np.concatenate([values, next_values[-1:]]),
+    "last_q_values": lambda next_q: next_q[-1],
+    "last_max_q": lambda last_q_values: last_q_values.max(-1),
+    "agent_q_values": _agent_q_values,
     "bootstrapped_rewards": _bootstrapped_rewards,
     "td_errors": lambda rewards, values, next_values, gamma, terminated: td_errors(
         rewards, values=values, next_values=next_values, gamma=gamma, terminated=terminated
@@ -131,6 +142,9 @@ VIEWS: dict[str, Callable[..., object]] = {
     "sequence_advantages": lambda advantages, old_log_probs: advantages[-1],
     # Tabular methods.
     "transitions": _transitions,
+    # Eligibility traces at their start. Only tabular cases have both `next_states` and `lam`.
+    "traces": lambda next_states, lam, table: np.zeros_like(table),
+    "cleared_traces": lambda traces: traces,  # `check` sets these to 0 again after each episode.
     # Losses of a Q-network. Only their cases have `steps`, so these views all depend on it.
     # Every state and next state is different, so each weight's gradient comes from one transition.
     "states": lambda steps: np.eye(len(steps), 2 * len(steps))[:, None],

@@ -58,7 +58,7 @@ class ScriptedEnv(gymnasium.Env):
             gymnasium.spaces.Discrete(actions) if action_space is None else action_space
         )
         # The lookup critic answers in the observations' precision.
-        dtype = np.float64 if case.form.dtype == "float64" else np.float32
+        dtype: type[np.floating] = np.float64 if case.form.dtype == "float64" else np.float32
         highest = np.array([_LARGEST_TIMESTEP, columns, 1], dtype)
         self.observation_space = gymnasium.spaces.Box(np.zeros_like(highest), highest, dtype=dtype)
 

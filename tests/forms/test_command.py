@@ -73,16 +73,36 @@ def test_a_module_that_is_not_there(project, place, capsys):
     assert place in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gamma", ['config["GAMMA"]', "config.GAMMA"])
 def test_a_closure_is_taken_out_of_its_script(tmp_path, gamma, capsys):
     inner = LOOP.format(gamma).replace("\n", "\n    ")
     (tmp_path / "ppo.py").write_text(f"import tdref\ndef train(config):{inner}\nexit()")
     location, fixed = f"{tmp_path}/ppo.py:train.f", ("--fixed", "gamma=0.9", "lam=0.5")
-    assert status(location, *fixed) == 2
-    assert "config=" in capsys.readouterr().err
+    assert status(location, "--fixed", "lam=0.5") == 0
+    assert "other values of lam;" in " ".join(capsys.readouterr().out.split())
     assert status(location, *fixed, "--with", 'config={"GAMMA": 0.9}') == 0
+    assert status(location, *fixed, "--with", 'config={"GAMMA": 0.8}') == 1
 
 
+@pytest.mark.parametrize(
+    ("definition", "message"),
+    [
+        ("def f(deltas): return deltas * config.gamma * config.scale", "reads `config.scale`"),
+        ("def f(deltas): return deltas * gamma", "command line: gamma=..."),
+        ("def f(deltas, gamma=config.gamma): return deltas", "command line: config=..."),
+        ("def f(deltas, seen=[]): return deltas * config.gamma", "command line: config=..."),
+    ],
+    ids=["unknown field", "never set", "needed at once", "state in a default"],
+)
+def test_a_variable_that_cannot_be_filled_is_asked_for(tmp_path, definition, message, capsys):
+    (tmp_path / "ppo.py").write_text(f"def train(config):\n    {definition}")
+    assert status(f"{tmp_path}/ppo.py:f", "--fixed", "lam=0") == 2
+    error = capsys.readouterr().err
+    assert message in error and "--with" in error
+
+
+@pytest.mark.first_by_default
 @pytest.mark.parametrize("gamma", ["self.args.gamma", 'self.args["gamma"]'])
 def test_settings_by_dotted_names(tmp_path, gamma, capsys):
     method = LOOP.format(gamma).replace("f(", "f(self, ").replace("\n", "\n    ")

@@ -25,6 +25,7 @@ def test_a_right_loss_is_found_to_be_in_jax():
     assert tdref.check(loss, against=tdref.dqn_loss, max_steps=8).reading["array"] == "jax"
 
 
+@pytest.mark.sweep
 def test_a_loss_that_also_runs_on_tensors_is_not_blamed_for_that():
     import torch  # noqa: F401
 
@@ -38,6 +39,7 @@ def test_a_loss_that_also_runs_on_tensors_is_not_blamed_for_that():
     assert tdref.check(subject, against=tdref.sarsa_loss, max_steps=2).passed
 
 
+@pytest.mark.slow
 def test_a_gradient_through_the_target_is_named_and_reproduced():
     subject = functools.partial(loss, stop=False)
     report = failure(subject, tdref.dqn_loss, array="jax", max_steps=8)
@@ -45,6 +47,7 @@ def test_a_gradient_through_the_target_is_named_and_reproduced():
     assert eval(report.counterexample.reproduce, {"subject": subject, "jnp": jnp, "tdref": tdref})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("picker", "faults"), [(0, None), (1, ["double-q-as-plain"])])
 def test_two_networks_and_further_outputs(picker, faults):
     @jax.jit
@@ -64,6 +67,7 @@ def test_two_networks_and_further_outputs(picker, faults):
         assert tdref.check(subject, against=tdref.double_dqn_loss, **options).passed
 
 
+@pytest.mark.slow
 def test_a_loss_for_each_row_is_refused():
     report = failure(
         lambda network, states, gamma: network(states)[:, 0],
@@ -89,4 +93,5 @@ def test_a_torch_loss_that_always_crashes_is_not_shown_in_jax():
         estimates = network(states).gather(1, actions[:, None])
         return estimates.amax(7)
 
-    assert "IndexError" in failure(subject, tdref.dqn_loss, max_steps=8).counterexample.detail
+    with pytest.raises(TypeError, match="IndexError"):
+        tdref.check(subject, against=tdref.dqn_loss, max_steps=8)

@@ -23,12 +23,14 @@ def ensemble(rewards, terminated, next_qs, gamma, reduce=np.min):
     return rewards + gamma * ~terminated * reduce(next_qs, axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [None, "TB", "BT1"])
 def test_critics_on_the_first_axis(layout):
     report = check(ensemble, against="td3_targets", layout=layout)
     assert report.reading["names"] == {"next_qs": "next_critics_first"}
 
 
+@pytest.mark.slow
 def test_a_fault_keeps_its_name_on_that_axis():
     report = mismatch(partial(ensemble, reduce=np.max), against="td3_targets")
     assert report.faults == ["twin-critics-max"]
@@ -43,6 +45,7 @@ def test_one_critic_and_a_learned_temperature():
     assert "one critic" in report.trusted[0]
 
 
+@pytest.mark.slow
 def test_code_for_twins_is_told_to_say_so():
     twins = partial(ensemble, reduce=lambda critics, axis: np.minimum(critics[0], critics[1]))
     assert 'pass with sizes={"critic": 2}' in mismatch(twins, against="td3_targets").hints[-1]
@@ -66,18 +69,21 @@ def project(next_dist, rewards, terminated, gamma, v_min, v_max, delta_z, num_at
     return np.einsum("bi,bij->bj", next_dist, kernel)
 
 
+@pytest.mark.slow
 def test_a_projection_of_the_chosen_action():
     report = check(project, against="categorical_targets")
     assert report.reading["names"] == {"next_dist": "chosen_probs", "num_atoms": "n_atoms"}
     assert "must choose" in report.trusted[0]
 
 
+@pytest.mark.sweep
 def test_a_support_need_not_reach_zero():
     """Clamping the discounted atoms changes nothing on one that does."""
     subject = partial(project, edit=np.clip)
     assert mismatch(subject, against="categorical_targets").counterexample.kind == "formula"
 
 
+@pytest.mark.slow
 def test_atoms_that_are_built_in():
     atoms = np.linspace(-10, 10, 51, dtype="float32")
 
@@ -92,6 +98,7 @@ def test_atoms_that_are_built_in():
     assert check(built_in, against="categorical_targets", fixed={"atoms": atoms}).passed
 
 
+@pytest.mark.sweep
 def test_uneven_atoms_on_request():
     options = {"against": "categorical_targets", "fixed": {"atoms": [-3, -1, 0, 0.5, 4]}}
     assert check(tdref.categorical_targets, **options).passed
@@ -147,6 +154,7 @@ def in_groups(rewards, size):
     return (centred / (rewards.std(1, keepdims=True) + 1e-4)).ravel()
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize("size", [2, 7, 64])
 def test_a_group_size_that_is_built_in(size):
     options = {"against": "grpo_advantages", "fixed": {"group_size": size}}
@@ -157,11 +165,13 @@ def test_another_group_size_is_wrong():
     mismatch(partial(in_groups, size=4), against="grpo_advantages", fixed={"group_size": 8})
 
 
+@pytest.mark.slow
 def test_a_group_size_that_was_not_stated_is_suggested():
     report = mismatch(partial(in_groups, size=8), against="grpo_advantages")
     assert 'It would pass with fixed={"group_size": 8}.' in report.hints
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["grpo_advantages", "whiten", "gae", "token_gae"])
 def test_some_result_is_far_enough_out_to_show_a_clip(name):
     reference = describe(name)
@@ -173,6 +183,7 @@ def test_some_result_is_far_enough_out_to_show_a_clip(name):
     assert max(tdref.whiten(result).max() for result in results) > 20
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize("axis", [0, None])
 def test_group_code_that_is_right_on_one_group_alone_is_no_pass(axis):
     def rloo(rewards):
@@ -184,6 +195,7 @@ def test_group_code_that_is_right_on_one_group_alone_is_no_pass(axis):
     assert check(rloo, against="rloo_advantages", layout="T").passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("default", "fixed"), [(True, {"scale": False}), ("group", {})])
 def test_a_switch_is_filled_only_with_its_own_kind(default, fixed):
     def grpo(scores, groups, scale_rewards=default):
@@ -193,6 +205,7 @@ def test_a_switch_is_filled_only_with_its_own_kind(default, fixed):
     assert check(grpo, against="grpo_advantages", fixed=fixed).passed
 
 
+@pytest.mark.slow
 def test_padding_is_not_blamed_without_a_mask():
     report = mismatch(lambda x: (x - x.mean(1, keepdims=True)) / x.std(), against="whiten")
     assert report.faults == ["whitened-row-by-row"]

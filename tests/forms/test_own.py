@@ -27,6 +27,7 @@ def fast(rewards, masks, gamma, limit=1):
     return out
 
 
+@pytest.mark.slow
 def test_two_functions_in_different_names_and_forms():
     options = {"names": {"rew_buf": "rewards"}, "max_steps": 130}
     report = tdref.check(fast, against=slow, **options)
@@ -49,6 +50,7 @@ def test_tdrefs_own_answer_does_not_pass_for_a_function_that_departs_from_it():
     assert report.counterexample.case.rows["truncated"].any()
 
 
+@pytest.mark.slow
 def test_a_fault_in_long_input_is_found():
     def chunked(**arguments):
         arguments["truncated"][255::256] = True
@@ -57,6 +59,7 @@ def test_a_fault_in_long_input_is_found():
     assert failure(chunked, plain_gae).counterexample.case.shape == (257, 1)
 
 
+@pytest.mark.slow
 def test_normalised_outputs():
     def subject(rewards, values, mask, gamma, lam, ddof=1):
         raw = tdref.token_gae(rewards, values=values, mask=mask, gamma=gamma, lam=lam, time_axis=1)
@@ -68,6 +71,7 @@ def test_normalised_outputs():
     assert failure(other, written.token_advantages, **options).faults == []
 
 
+@pytest.mark.slow
 def test_a_family_lends_no_formula():
     def centred(values, mask):
         return (values - values[mask].mean()) * mask
@@ -76,6 +80,7 @@ def test_a_family_lends_no_formula():
     assert failure(lambda values, mask: tdref.whiten(values, mask=mask), centred, max_steps=8)
 
 
+@pytest.mark.slow
 def test_a_table_and_a_loss():
     def mine(q, transitions, alpha, gamma):
         return tdref.q_learning(q, transitions=transitions, alpha=alpha, gamma=gamma)
@@ -87,6 +92,7 @@ def test_a_table_and_a_loss():
         assert tdref.check(amax_loss, against=amax_loss, max_steps=4).passed
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize(
     ("against", "message"),
     [
@@ -100,6 +106,7 @@ def test_a_reference_that_does_not_run_is_no_mismatch(against, message):
         tdref.check(lambda td_errors, gamma, lam: td_errors, against=against, max_steps=8)
 
 
+@pytest.mark.slow
 def test_on_the_command_line():
     options = ["--against", f"{__file__}:slow", "--names", "rew_buf=rewards", "--max-steps", "4"]
     assert main(["check", f"{__file__}:fast", *options]) == 0

@@ -48,6 +48,7 @@ def test_the_loop_over_lists():
     assert passing(written.compute_gae, names={"rewards": "bootstrapped_rewards"}).passed
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize(
     ("subject", "against", "found"),
     [
@@ -68,10 +69,13 @@ def test_a_form_is_found_and_can_be_pasted(subject, against, found):
     assert passing(subject, against, max_steps=8, **reading).reading == {}
 
 
+@pytest.mark.slow
 def test_an_option_that_is_given_is_kept():
-    assert failing(written.compute_advantage, array="numpy").counterexample.kind == "crash"
+    with pytest.raises(TypeError, match='It would pass with array="torch"'):
+        passing(written.compute_advantage, array="numpy")
     assert failing(written.for_envs, layout="BT").reading.get("layout") is None
-    assert failing(written.one_more_value, names={"vals": "values"}).counterexample.kind == "crash"
+    with pytest.raises(TypeError, match="IndexError"):
+        passing(written.one_more_value, names={"vals": "values"})
 
 
 def test_a_subject_in_the_oracles_own_names_keeps_its_defaults():
@@ -105,6 +109,7 @@ def test_names_that_do_not_fit(subject, names, message):
         passing(subject, names=names)
 
 
+@pytest.mark.slow
 def test_inverted_masks_do_not_pass():
     def subject(next_value, rewards, masks, values, gamma, tau):
         masks = [1 - mask for mask in masks]
@@ -116,6 +121,7 @@ def test_inverted_masks_do_not_pass():
     assert report.hints[0].startswith('It would pass with names={"masks": "dones"}')
 
 
+@pytest.mark.slow
 def test_flags_that_fit_two_meanings_are_inconclusive():
     subject = written.flags_of_the_next_row
     assert failing(subject).faults == [TIME_LIMITS]
@@ -125,6 +131,7 @@ def test_flags_that_fit_two_meanings_are_inconclusive():
     assert "done-flag-off-by-one" in failing(subject, names={"dones": "dones"}).faults
 
 
+@pytest.mark.slow
 def test_the_last_value_is_not_made_one_for_each_row():
     def subject(rewards, values, next_value, terminated, dones, gamma, lam):
         return written.per_row(rewards, values, next_value, terminated, dones, gamma, lam)
@@ -160,6 +167,7 @@ def mixed_up(**arguments):
     return advantages, returns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subject", [returned_as_advantages, gae, get_advantages, mixed_up])
 def test_what_the_code_calls_advantages_is_not_taken_for_returns(subject):
     assert failing(subject).faults == []
@@ -180,15 +188,15 @@ def test_further_outputs_are_for_the_user_to_name(subject, others):
     assert passing(subject, returns=("advantages", *[None] * others)).passed
 
 
-def test_code_for_one_step_is_not_given_lists():
-    def subject(reward, next_q_values, terminal, gamma):
-        return reward if terminal else reward + gamma * max(next_q_values)
+def test_a_branch_on_a_whole_array_is_not_hidden_by_lists():
+    def subject(rewards, next_q_values, terminal, gamma):
+        return rewards if terminal else rewards + gamma * max(next_q_values)
 
-    report = failing(subject, tdref.q_learning_targets)
-    assert any("truth value" in finding.detail for finding in report.findings)
-    assert "array" not in report.reading
+    with pytest.raises(TypeError, match=r'(?s)array="numpy".*truth value'):
+        passing(subject, tdref.q_learning_targets)
 
 
+@pytest.mark.slow
 def test_a_wrong_output_is_not_left_out():
     def subject(**arguments):
         first = tdref.gae(**arguments)
@@ -197,6 +205,7 @@ def test_a_wrong_output_is_not_left_out():
     assert failing(subject).counterexample.entry.startswith("returns")
 
 
+@pytest.mark.slow
 def test_lists_do_not_hide_a_view_that_is_overwritten():
     def subject(td_errors, gamma, lam):
         out = td_errors[:]
@@ -209,14 +218,17 @@ def test_lists_do_not_hide_a_view_that_is_overwritten():
     assert failing(subject).reading == {}
 
 
+@pytest.mark.slow
 def test_jax_does_not_hide_an_index_out_of_range():
     def subject(td_errors, gamma, lam):
         return td_errors + 0 * td_errors[len(td_errors)]
 
     assert passing(subject, array="jax", fixed={"lam": 0}, max_steps=4).passed
-    assert failing(subject, fixed={"lam": 0}, max_steps=4).counterexample.kind == "crash"
+    with pytest.raises(TypeError, match="IndexError"):
+        passing(subject, fixed={"lam": 0}, max_steps=4)
 
 
+@pytest.mark.slow
 def test_a_batch_function_meets_batches():
     def subject(rewards, values, next_values, terminated, dones, gamma, lam):
         dones = np.broadcast_to(dones[:, :1], dones.shape)
@@ -246,12 +258,13 @@ def test_a_partial_keeps_its_keywords():
     assert passing(subject, fixed={"lam": 0.5}).passed
 
 
+@pytest.mark.slow
 def test_no_library_is_imported_to_try_it():
     program = """
 import sys, tdref
 try:
     tdref.check(lambda deltas, gamma, tau: deltas.detach(), against=tdref.gae, max_steps=8)
-except tdref.Mismatch:
+except TypeError:
     print({"torch", "jax"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
@@ -273,6 +286,7 @@ def test_the_surest_synonym_wins():
     assert passing(subject).passed
 
 
+@pytest.mark.slow
 def test_one_more_value_that_is_read_only_inside_an_episode():
     def subject(rewards, values, terminated, gamma):
         futures = [0 if end else values[t + 1] for t, end in enumerate(terminated)]
@@ -302,6 +316,7 @@ def test_a_scripted_function():
     assert passing(torch.jit.script(subject), max_steps=8).reading["array"] == "torch"
 
 
+@pytest.mark.slow
 def test_one_column_does_not_hide_a_fault_in_batches():
     def subject(deltas, done, gamma, lmbda):
         for t in reversed(range(len(deltas) - 1)):
@@ -323,6 +338,7 @@ def test_code_for_one_column_is_not_held_to_batches():
     assert passing(subject).passed
 
 
+@pytest.mark.slow
 def test_an_optional_parameter_in_another_name_is_tested():
     def clips(rewards, values, next_values, ratios, gamma, rho_bar=1.0, c_bar=1.0):
         rollout = {"values": values, "next_values": next_values, "ratios": ratios}
@@ -345,6 +361,7 @@ def test_an_optional_mask_beside_both_flags_keeps_its_default():
     assert passing(subject).reading == {}
 
 
+@pytest.mark.slow
 def test_the_fields_of_a_named_tuple_are_not_overruled():
     def subject(fields, **arguments):
         first = tdref.gae(**arguments)
@@ -354,6 +371,7 @@ def test_the_fields_of_a_named_tuple_are_not_overruled():
     failing(functools.partial(subject, fields="advantages returns"))
 
 
+@pytest.mark.slow
 def test_the_only_array_of_a_reference_needs_no_name():
     report = passing(lambda x: (x - x.mean()) / (x.std() + 1e-8), tdref.whiten)
     assert report.reading == {"names": {"x": "values"}}

@@ -96,6 +96,7 @@ def test_classes_and_methods(script):
     assert tdref.source(script, "Base")().child().gamma == 0.5
     assert tdref.source(script, "Agent.inner")(4) == -4
     assert tdref.source(script, "Agent.discounted", self=SimpleNamespace(gamma=3))(x=4) == 6
+    assert tdref.source(script, "Agent.discounted", self=SimpleNamespace(gamma=3))(4) == 6
 
 
 @pytest.mark.parametrize(

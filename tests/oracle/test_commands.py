@@ -73,6 +73,7 @@ def test_vectors_hold_exact_values(tmp_path):
         assert exact.astype(float).tolist() == case["expected"]["advantages"]
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize("name", [
     "vtrace", "double_q_targets", "sarsa_lambda", "token_gae", "td3_targets", "sac_targets",
     "q_lambda_returns", "categorical_targets", "quantile_targets",
@@ -101,6 +102,7 @@ def test_quantile_loss_vectors_hold_its_gradient(capsys):
         assert np.abs(error).max() <= case["tolerance"]["float64"]
 
 
+@pytest.mark.slow
 def test_loss_vectors_hold_the_errors_that_the_loss_squares(capsys):
     assert main(["vectors", "--against", "double_dqn_loss", "--fixed", "steps=1"]) == 0
     for case in json.loads(capsys.readouterr().out)["cases"]:

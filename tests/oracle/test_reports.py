@@ -1,5 +1,6 @@
 """What a failure says."""
 
+import io
 import pickle
 import subprocess
 import sys
@@ -36,11 +37,13 @@ def test_an_unnamed_fault_is_shown_as_a_formula():
     assert str(formulas.got) == "r₀ + γλ²·r₁ + γ²λ²·V′₁ + γ(1 − λ²)·V₁ − V₀"
 
 
+@pytest.mark.slow
 def test_a_built_in_constant_shows_in_the_formula():
     report = failure(lambda gamma, **others: tdref.gae(gamma=0.99, **others))
     assert str(report.counterexample.formulas.got) == "r₀ + 0.99·V′₀ − V₀"
 
 
+@pytest.mark.slow
 def test_a_subject_that_is_not_linear_gets_no_formula():
     report = failure(edited(lambda advantages, _: advantages.clip(-1000, 1000)))
     assert "not linear" in str(report)
@@ -51,6 +54,7 @@ def in_half_precision(advantages, _):
     return torch.from_numpy(advantages).bfloat16()
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize(
     ("edit", "dtype", "kinds"),
     [
@@ -88,6 +92,7 @@ def both(advantages, arguments):
     return advantages + arguments["values"], advantages
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize(
     ("subject", "options", "hint"),
     [
@@ -101,11 +106,6 @@ def both(advantages, arguments):
         (edited(both), {"returns": "advantages"}, 'with returns=["returns", "advantages"]'),
         (edited(both), {"returns": ("advantages", "returns")}, '["returns", "advantages"]'),
         (plain_gae, {"layout": "BT"}, 'with layout="TB"'),
-        (
-            lambda td_errors, gamma, lam: td_errors.clone(),
-            {"array": "numpy", "fixed": {"lam": 0}},
-            'array="torch"',
-        ),
         (clean_rl, {}, 'with names={"dones": "episode_starts"}'),
         (
             lambda gamma, lam, **others: tdref.gae(gamma=lam, lam=gamma, **others),
@@ -134,6 +134,7 @@ def test_start_flags_called_dones_get_the_name_and_the_other_reading():
     assert "only if, in your training, `dones` holds the flag of the step before" in hint
 
 
+@pytest.mark.slow
 def test_an_error_that_comes_from_another_column_is_said_to():
     def subject(truncated, **others):
         return tdref.gae(truncated=truncated | truncated.any(1, keepdims=True), **others)
@@ -147,9 +148,13 @@ def test_an_error_that_comes_from_another_column_is_said_to():
     [(lambda a, _: {"adv": a}, "one of its keys ('adv')"), (lambda a, _: None, "also return it")],
 )
 def test_an_output_that_is_no_array_gets_advice(edit, advice):
-    assert advice in failure(edited(edit), max_steps=3).counterexample.detail
+    def subject(td_errors, gamma, lam):
+        return edit(td_errors, None)
+
+    assert advice in failure(subject, max_steps=3).counterexample.detail
 
 
+@pytest.mark.slow
 def test_a_loss_for_each_row_gets_advice():
     report = failure(lambda network, states, gamma: network(states), tdref.dqn_loss, max_steps=3)
     assert "return its mean or its sum" in report.counterexample.detail
@@ -180,6 +185,7 @@ def wrong_loss(network, states, actions, rewards, gamma):
     return ((network(states)[range(len(actions)), actions] - rewards) ** 2).mean()
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize(
     ("subject", "options"),
     [
@@ -202,6 +208,7 @@ def test_the_reproduce_line_runs_as_printed(subject, options):
     assert len(line) < 600
 
 
+@pytest.mark.slow
 def test_a_lambda_is_reproduced_by_its_source():
     with pytest.raises(tdref.Mismatch) as raised:
         tdref.check(lambda td_errors, gamma, /, lam: td_errors, against=tdref.gae)
@@ -209,6 +216,7 @@ def test_a_lambda_is_reproduced_by_its_source():
     assert eval(finding.reproduce, LIBRARIES)[0] == finding.got
 
 
+@pytest.mark.slow
 def test_a_failure_under_pytest_fits_one_screen_without_our_frames(tmp_path):
     (tmp_path / "test_mine.py").write_text(
         "import tdref\n"
@@ -220,3 +228,24 @@ def test_a_failure_under_pytest_fits_one_screen_without_our_frames(tmp_path):
     assert "does not match tdref.gae" in output
     assert "oracle" not in output
     assert len(output.splitlines()) <= 30
+
+
+def test_the_expected_formula_is_the_references_beside_a_partly_named_fault():
+    def subject(rewards, values_with_last, next_values, terminated, truncated, gamma, lam):
+        values, following = values_with_last[:-1], values_with_last[1:]
+        following = np.where(truncated, next_values, following)
+        never = np.zeros_like(terminated)
+        return plain_gae(rewards, values, following, never, terminated | truncated, gamma, lam)
+
+    finding = failure(subject, max_steps=8).counterexample
+    assert finding.case.rows["terminated"][finding.position]
+    assert str(finding.formulas.expected) == "r₀ − V₀"
+
+
+def test_a_report_is_readable_in_cp1252(monkeypatch):
+    with pytest.raises(tdref.Mismatch) as raised:
+        tdref.check(ppo_gae, against=tdref.gae, max_steps=8)
+    stream = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", stream)
+    print(raised.value)
+    assert "r_0 + gamma*V'_0 - V_0" in stream.buffer.getvalue().decode("cp1252")

@@ -10,6 +10,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tdref
+from tdref.engines.jit import sparingly
 from tdref.oracle.families.drawing.scope import Scope
 from tdref.oracle.references import REFERENCES
 from tests.oracle.subjects import amax_loss, compute_advantage, edited, failure, plain_gae, ppo_gae
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::tdref.CoverageWarning")
 
 
 @pytest.mark.parametrize("name", REFERENCES)
+@sparingly()
 def test_a_plan_without_faults_gives_the_reference(name):
     reference = REFERENCES[name]
     for case in reference.generator(Scope(frozenset(reference.parameters), max_steps=8)).cases():
@@ -75,6 +77,7 @@ def test_views_agree_with_their_definitions():
     assert_array_equal(pickle.loads(pickle.dumps(case)).rewards, [1, 2, 3])
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize(
     ("options", "kind", "dtype"),
     [
@@ -118,6 +121,7 @@ def test_a_declared_variant_is_held_strictly():
     assert failure(plain_gae, variant=declared).hints == ["It would pass without `variant`."]
 
 
+@pytest.mark.slow
 def test_fixed_values_stand_in_for_parameters():
     subject = functools.partial(plain_gae, gamma=0.99, lam=0.95)
     assert tdref.check(subject, against=tdref.gae, fixed={"gamma": 0.99, "lam": 0.95}).passed
@@ -197,3 +201,18 @@ def test_a_loss_is_judged_alike_under_reduced_precision():
 def test_a_gradient_through_amax_is_named():
     subject = functools.partial(amax_loss, detach=False)
     assert failure(subject, tdref.dqn_loss, max_steps=8).faults == ["target-not-detached"]
+
+
+@pytest.mark.parametrize(
+    ("subject", "message"),
+    [
+        (lambda rewards, gamma, lam: [step.reward for step in rewards], "(?s)no way.*no attribute"),
+        (lambda deltas, dones, gamma, lam: deltas * dones[len(deltas)], "(?s)no way.*IndexError"),
+        (lambda deltas, gamma, lam: deltas or 0 * deltas, "(?s)no way.*truth value"),
+        (lambda *arrays, gamma, lam: arrays[0], r"cannot fill `\*args`"),
+        (lambda gamma, lam, rewards_=(): np.array(rewards_), "no parameter through which"),
+    ],
+)
+def test_a_function_that_cannot_be_called_properly_gets_no_verdict(subject, message):
+    with pytest.raises(TypeError, match=message):
+        tdref.check(subject, against=tdref.gae, array="numpy", max_steps=4)

@@ -27,6 +27,7 @@ def through_a_normaliser(function, mean=4.5):
     return subject
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("mean", [0.3, 4.5, -100.0])
 def test_a_value_normaliser_passes(mean, dtype):
@@ -41,6 +42,7 @@ def test_a_fault_behind_a_value_normaliser_is_named():
     assert failure(through_a_normaliser(faulty)).faults == ["truncation-as-termination"]
 
 
+@pytest.mark.slow
 def test_other_code_is_held_to_tiny_numbers_too():
     assert failure(edited(lambda a, _: a * (abs(a) > 1e-9))).counterexample.got == 0
 
@@ -68,6 +70,7 @@ def with_plain_returns(
     return plain_gae(*rollout, lam), plain_gae(*rollout, 1) + values
 
 
+@pytest.mark.slow
 def test_plain_discounted_returns_may_stand_beside_gae():
     outputs = ("advantages", "returns")
     report = tdref.check(with_plain_returns, against=tdref.gae, returns=outputs)
@@ -89,6 +92,7 @@ def test_whitened_token_returns_need_no_critic():
     assert "a critic other than 0, since the function takes no `values`" in report.not_covered
 
 
+@pytest.mark.slow
 def test_what_tdref_did_for_the_subject_is_listed():
     def subject(bootstrapped_rewards, values, last_value, dones, gamma, lam):
         return ppo_gae(bootstrapped_rewards, values, last_value, dones, gamma, lam)
@@ -132,6 +136,7 @@ def test_an_option_that_is_wrong_at_one_value_gets_no_hint_to_pin_it():
     assert failure(subject, tdref.ewma).hints == []
 
 
+@pytest.mark.slow
 def test_wrong_rows_that_share_a_position_are_said_to_first():
     def doubled(advantages, _):
         advantages[-2:-1] *= 2
@@ -141,6 +146,7 @@ def test_wrong_rows_that_share_a_position_are_said_to_first():
     assert str(report).splitlines()[2] == report.pattern == "Every wrong row is at T − 2."
 
 
+@pytest.mark.slow
 def test_an_error_that_starts_at_a_kind_of_end_is_said_to():
     def subject(rewards, terminated, **others):
         return tdref.gae(rewards * ~terminated, terminated=terminated, **others)
@@ -162,6 +168,7 @@ def returning(kept):
     return subject
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize("rows", [slice(-1, None), slice(1, None), slice(-1), slice(0)])
 def test_rows_that_never_come_back_are_a_fault(rows):
     assert failure(returning(lambda case: rows), max_steps=8).faults == ["steps-never-sampled"]
@@ -173,14 +180,33 @@ def test_an_unfinished_episode_that_is_withheld_is_inconclusive_until_it_is_clos
     assert tdref.check(lambda case: subject(pipelines.closed(case)), against=tdref.gae).passed
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize("bias", [1e-5, -1e-7])
 def test_a_small_constant_is_not_taken_for_a_normalisers_rounding(bias):
     failure(edited(lambda advantages, _: advantages + bias), max_steps=8)
 
 
+@pytest.mark.slow
 def test_only_a_pipeline_may_mask_rows_as_still_waiting():
     def subject(**arguments):
         returns = tdref.n_step_returns(**arguments)
         return np.ma.masked_array(returns, np.arange(len(returns)) == len(returns) - 1)
 
     failure(subject, tdref.n_step_returns, max_steps=8)
+
+
+def test_plain_returns_do_not_excuse_an_ignored_lambda_of_the_critic():
+    def subject(rewards, values, next_values, terminated, truncated, gamma, lam, critic_lam):
+        return with_plain_returns(rewards, values, next_values, terminated, truncated, gamma, lam)
+
+    report = failure(subject, returns=("advantages", "returns"), max_steps=8)
+    assert report.counterexample.entry.startswith("returns")
+
+
+def test_overwriting_the_critics_values_is_no_pass():
+    def subject(values, **others):
+        advantages = tdref.gae(values=values, **others)
+        values += advantages
+        return advantages
+
+    assert "overwrites its input `values`" in doubt(subject, max_steps=8).reason

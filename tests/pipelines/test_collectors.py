@@ -67,11 +67,13 @@ def check(collector, layout="TB", **options):
     return tdref.check(lambda case: play(case), against=tdref.gae, layout=layout, max_steps=8)
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 def test_a_right_collector_passes_in_each_mode(mode):
     assert not check(vector_collector, mode=mode).unsampled
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize(
     ("mode", "fault", "name"),
     [
@@ -124,6 +126,7 @@ def stepper(case, steps=None, rollout=None, seed=lambda t: None, new_envs=False)
     return pipelines.as_rows(case, seen, advantages(case, rewards, *values, terminated, stops))
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize(
     ("habit", "cause"),
     [
@@ -145,6 +148,7 @@ def test_a_collector_that_forgets_the_steps_spent_on_resets_gets_a_usage_error(m
         check(vector_collector, mode="NextStep")
 
 
+@pytest.mark.slow
 def test_a_sum_that_never_runs_is_a_fault_and_no_short_rollout():
     with pytest.raises(tdref.Mismatch):
         check(stepper, "T", rollout=1)

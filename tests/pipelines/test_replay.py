@@ -63,6 +63,7 @@ def check(buffer, option, against=tdref.n_step_returns, **options):
     return tdref.check(subject, against=against, max_steps=8, **options)
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize(
     "against",
     [
@@ -78,6 +79,7 @@ def test_a_right_ring_passes_against_every_target(against):
     assert not check(ring, None, against).unsampled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "names"),
     [

@@ -58,6 +58,7 @@ def test_wrapping_steps_fill_a_ring_with_the_case_alone():
     assert all(step.terminated.all() and (step.observation[:, 0] >= 4).all() for step in steps[:2])
 
 
+@pytest.mark.slow
 def test_the_lookup_critic_survives_training():
     critic, observations = pipelines.LookupCritic(CASE), torch.tensor(CASE.next_observations)
     critic(observations).square().sum().backward()

@@ -8,5 +8,6 @@ Terms that the modules of this package share:
 - A *trial* is one call of the subject on one case, with its result.
 - A *hypothesis* says what the subject computes: the reference, with none or some known faults.
 
-Start reading at `checker.py` (the options), then `verdict.py` (the order of the work).
+Start reading at `checker.py` (the options), then `field_search.py` (the function's inputs) and
+`verdict.py` (the order of the work).
 """

@@ -3,6 +3,10 @@
 The function (the subject) may be right with another layout, another meaning for one parameter, a
 flipped sign, or another reference. Each such alternative is run, and the one that leaves the fewest
 faults becomes a hint, such as 'It would pass with layout="BT".' A hint never changes the verdict.
+
+A case is one generated input, and a trial is one call of the function on a case. A context holds
+one way to call the function and to compare its outputs. A view is the input that a parameter
+receives, such as "dones". A layout names the axes of its arrays: "BT" is [batch, time].
 """
 
 import json
@@ -12,7 +16,12 @@ from typing import NamedTuple
 
 from tdref.arguments import ARGUMENTS, CHOICE
 from tdref.oracle.case import Case
-from tdref.oracle.check.call_search import chosen_options, find_way_to_call
+from tdref.oracle.check.call_search import (
+    chosen_options,
+    find_way_to_call,
+    may_take_one_transition,
+    transition_loops,
+)
 from tdref.oracle.check.context import CheckContext, typical_case
 from tdref.oracle.check.fault_search import (
     find_faults,
@@ -21,6 +30,7 @@ from tdref.oracle.check.fault_search import (
 )
 from tdref.oracle.check.trial import Trial
 from tdref.oracle.diagnose import readings
+from tdref.oracle.families.drawing.scope import ANY_END_VIEWS, TERMINATION_VIEWS
 from tdref.oracle.references import REFERENCES
 
 _SCREENING_CASES = 2  # So few failed cases rule out most alternatives, before all cases are run.
@@ -103,7 +113,9 @@ def _alternatives(
         yield Alternative(condition, replace(context, scope=scope))
     if with_other_references:
         yield from _similar_references(context)
+    yield from _without_time_limits(context)
     yield from _other_inputs(context)
+    yield from _one_transition_at_a_time(context)
     yield from _other_reference_options(context)
 
 
@@ -175,6 +187,34 @@ def _other_inputs(context: CheckContext) -> Iterator[Alternative]:
         first, second = parameter_for[one], parameter_for[other]
         swapped = _with_views(context, {first: other, second: one})
         yield Alternative(readings.if_swapped(first, second), swapped)
+
+
+def _without_time_limits(context: CheckContext) -> Iterator[Alternative]:
+    """A one-step method needs only one flag, which its caller may set at terminations alone."""
+    flags = context.scope.asked.intersection((*ANY_END_VIEWS, *TERMINATION_VIEWS))
+    if len(flags) != 1:
+        return
+    (view,) = flags
+    parameter = context.subject.parameter_for(view)
+    if parameter is None or view not in readings.WITHOUT_TIME_LIMITS:
+        return
+    names = {parameter: readings.WITHOUT_TIME_LIMITS[view]}
+    other = context.with_subject(context.subject.with_views(names))
+    if other.generator.missed_ends() is None:  # Otherwise it must know of time limits too.
+        condition = (
+            f"with names={json.dumps(names)}. Use that only if, in your training, `{parameter}` "
+            "marks terminations alone, and never a time limit"
+        )
+        yield Alternative(condition, other)
+
+
+def _one_transition_at_a_time(context: CheckContext) -> Iterator[Alternative]:
+    """`np.max(next_q)` runs on a batch, where it is wrong, and is right for one transition."""
+    if context.subject.loop is None and may_take_one_transition(context):
+        condition = "with per_transition=True. Use that only if it never gets a batch"
+        for loop in transition_loops(context):
+            looping = context.with_subject(replace(context.subject, loop=loop))
+            yield Alternative(condition, looping.with_form(layout="T"))
 
 
 def _with_views(context: CheckContext, views: Mapping[str, str]) -> CheckContext:

@@ -3,6 +3,9 @@
 tdref guesses how to call the function under test (the subject). If the subject is right with the
 guess, but wrong with another that is just as likely, only the user can say which one applies. Each
 function here yields a `Doubt`: the reason, and the option of `check` that removes it.
+
+A hypothesis says what the function computes: tdref's own formula (the reference), perhaps with some
+known faults. A context holds one way to call the function and to compare its outputs.
 """
 
 from collections.abc import Iterator
@@ -29,7 +32,7 @@ def doubts_about_done_flags(chosen: CheckContext, initial: CheckContext) -> Iter
 def doubts_about_batches(context: CheckContext, hypothesis: Hypothesis) -> Iterator[Doubt]:
     """A doubt if the subject was tested on single sequences, but is wrong on batches of them."""
     tested_layout = context.scope.form.layout
-    if "B" in tested_layout or context.is_pipeline:
+    if "B" in tested_layout or context.is_pipeline or context.subject.loop:
         return
     wrong_layouts = []
     for layout in ("BT", "TB"):  # T is time and B is batch.

@@ -8,7 +8,9 @@ same data, such as `dones` or `last_value`. A parameter gets, in this order of p
 3. the view of which its name is a synonym, as `gae_lambda` is of `lam`;
 4. nothing, if it has a default value.
 
-Anything else is a `TypeError` that says how to go on.
+Any other parameter may be an object whose fields the function reads. Each field that is known so
+far is matched in the same way, under a dotted name such as "batch.reward". A parameter or field
+that is still without an input in the end is a `TypeError` that says how to go on.
 """
 
 import difflib
@@ -17,12 +19,17 @@ import inspect
 from collections.abc import Collection, Iterable, Mapping
 
 from tdref.arguments import ARGUMENTS, TERM
+from tdref.oracle.check.fields import first_name, last_name, owners_of
 from tdref.oracle.check.subject import Subject, UserFunction, parameters_of
 from tdref.oracle.families.base import Reference
 from tdref.oracle.form import one_of
 
 # A function that receives `discounts` needs no `gamma`, and one with `v_min` needs no `atoms`.
-_ALSO_PASSED_THROUGH = {"gamma": "discounts", "atoms": "v_min"}
+_ALSO_PASSED_THROUGH = {"gamma": ("discounts", "discounts_until_terminated"), "atoms": ("v_min",)}
+
+
+class UnknownParameter(TypeError):
+    """tdref has no input for one of the function's parameters, or for a field of one."""
 
 
 def bind(
@@ -32,6 +39,8 @@ def bind(
     fixed: Collection[str],
     names: Mapping[str, str | None],
     *,
+    fields: Collection[str] = (),
+    allow_unknown: bool = False,
     guess_only_array: bool = True,
 ) -> Subject:
     """Choose a view for each parameter of `function`.
@@ -42,14 +51,17 @@ def bind(
         reference: What it is compared with. This decides which views are on offer.
         fixed: The reference's parameters whose values the user has fixed.
         names: The user's own choices. None leaves a parameter at its default.
+        fields: The fields that the function has been seen to read, such as "batch.reward".
+        allow_unknown: Do not raise if something is missing, since more fields may yet be found.
         guess_only_array: If the reference takes one array, let a parameter of any name receive it.
     """
-    binder = _Binder(function, name, reference, fixed, names)
+    binder = _Binder(function, name, reference, fixed, names, fields)
     binder.match_names()
     if guess_only_array:
         binder.match_only_array()
     binder.fill_var_keywords()
-    binder.require_complete()
+    if not allow_unknown:
+        binder.require_complete()
     return binder.subject()
 
 
@@ -63,6 +75,7 @@ class _Binder:
         reference: Reference,
         fixed: Collection[str],
         names: Mapping[str, str | None],
+        fields: Collection[str],
     ) -> None:
         self.function, self.name = function, name
         self.reference, self.fixed, self.names = reference, fixed, names
@@ -76,15 +89,18 @@ class _Binder:
             for key, p in self.signature.items()
             if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and key not in self.already_bound
         }
-        self.required = [key for key, p in self.parameters.items() if p.default is p.empty]
         self._validate_names()
+        self.fields = list(dict.fromkeys([*fields, *(key for key in names if "." in key)]))
+        self.objects = {owner for field in self.fields for owner in owners_of(field)}
+        without_default = [key for key, p in self.parameters.items() if p.default is p.empty]
+        self.required = [key for key in (*without_default, *self.fields) if key not in self.objects]
         self.left_at_default = self._parameters_left_at_default()
         self.views: dict[str, str] = {}
         self.optional_views: dict[str, str] = {}
 
     def _validate_names(self) -> None:
         for key, view in self.names.items():
-            if key not in self.parameters and not self.takes_var_keywords:
+            if first_name(key) not in self.parameters and not self.takes_var_keywords:
                 raise TypeError(
                     f"names has {key!r}, but {self.name} has no such parameter. The keys of "
                     f"`names` must be among its parameters: {', '.join(self.parameters)}."
@@ -100,8 +116,9 @@ class _Binder:
         return left
 
     def match_names(self) -> None:
-        fillable = [key for key in self.parameters if key not in self.left_at_default]
-        self.views = {key: key for key in fillable if key in self.offered}
+        skipped = self.left_at_default | self.objects
+        fillable = [key for key in (*self.parameters, *self.fields) if key not in skipped]
+        self.views = {key: last_name(key) for key in fillable if last_name(key) in self.offered}
         self.views |= {key: view for key, view in self.names.items() if view}
         by_synonym = self._match_synonyms(fillable)
         if self._unfilled() or self._scalars_not_passed():
@@ -117,7 +134,7 @@ class _Binder:
             for view in _views_meant_by(key, self.with_synonyms):
                 is_optional = key not in self.required
                 if not is_optional or _could_replace_default(view, self.parameters[key]):
-                    synonym_rank = _spellings(view).index(key.lower())
+                    synonym_rank = _spellings(view).index(last_name(key).lower())
                     candidates.append((is_optional, synonym_rank, key, view))
 
         taken = dict(self.views)
@@ -132,7 +149,7 @@ class _Binder:
         unfilled = self._unfilled()
         if self.takes_var_keywords or len(arrays) != 1 or len(unfilled) != 1:
             return
-        if arrays[0] not in self.views.values():
+        if arrays[0] not in self.views.values() and unfilled[0] not in ("self", "cls"):
             self.views[unfilled[0]] = arrays[0]
 
     def fill_var_keywords(self) -> None:
@@ -147,7 +164,7 @@ class _Binder:
 
     def require_complete(self) -> None:
         if unfilled := self._unfilled():
-            raise TypeError(self._unfilled_message(unfilled[0]))
+            raise UnknownParameter(self._unfilled_message(self._outermost_unknown(unfilled[0])))
         if not_passed := self._scalars_not_passed():
             key = not_passed[0]
             raise TypeError(
@@ -155,6 +172,7 @@ class _Binder:
                 f'If one of its parameters is `{key}`, pass names={{"<parameter>": "{key}"}}. If '
                 f'the value is built into the function, state it with fixed={{"{key}": <value>}}.'
             )
+        self._require_arrays()
         differentiated = self.reference.differentiated_inputs
         if differentiated and set(differentiated).isdisjoint(self.views.values()):
             trained = differentiated[0]
@@ -164,22 +182,55 @@ class _Binder:
                 f'it is with names={{"<parameter>": "{trained}"}}.'
             )
 
+    def _require_arrays(self) -> None:
+        """A function that is given no data cannot be right, whatever it computes."""
+        passed = set(self.views.values())
+        if self.reference.is_loss or "case" in passed:
+            return
+        first = next(iter(self.reference.parameters))
+        if self.reference.is_tabular and first not in passed:
+            raise TypeError(
+                f"{self.name} does not take the table `{first}`, so tdref cannot see what it "
+                f'learns. If one of its parameters is the table, pass names={{"<parameter>": '
+                f'"{first}"}}. If it is a method that reads `self.{first}`, pass it through its '
+                "class, as in `Agent.update`."
+            )
+        numbers = set(self.reference.sample_case().scalars) | {"time_axis", "critic_lam"}
+        if passed <= numbers:
+            raise TypeError(
+                f"{self.name} has no parameter through which tdref could pass an array, such as "
+                f"`{first}`. tdref fills parameters by name, so it cannot fill `*args`. Wrap the "
+                "function in a lambda that names its inputs."
+            )
+
     def subject(self) -> Subject:
         filled = [p for key, p in self.parameters.items() if key in self.views]
-        in_signature_order = {p.name: self.views[p.name] for p in filled} | self.views
+        passed = {first_name(key) for key in (*self.views, *self._unfilled())}
+        order = [*self.parameters, *map(first_name, self.views)]  # Those for `**kwargs` come last.
+        keys = sorted(self.views, key=lambda key: order.index(first_name(key)))
         return Subject(
             self.function,
             self.name,
-            views=in_signature_order,
-            positional_only=tuple(p.name for p in filled if p.kind is p.POSITIONAL_ONLY),
+            views={key: self.views[key] for key in keys},
+            positional_only=tuple(
+                key
+                for key, p in self.parameters.items()
+                if key in passed and p.kind is p.POSITIONAL_ONLY
+            ),
             may_be_none=frozenset(self.views[p.name] for p in filled if p.default is None),
             trained_views=self.reference.trained,
             named_by_user=frozenset(self.names),
             optional_views=self.optional_views,
+            unknown=tuple(self._unfilled()),
         )
 
     def _unfilled(self) -> list[str]:
         return [key for key in self.required if key not in self.views]
+
+    def _outermost_unknown(self, key: str) -> str:
+        """For "rew_buf.shape", that is "rew_buf": an object with no known field is no object."""
+        known_objects = {owner for filled in self.views for owner in owners_of(filled)}
+        return next(each for each in (*owners_of(key), key) if each not in known_objects)
 
     def _scalars_not_passed(self) -> list[str]:
         """Numbers such as γ that the reference needs, and that are neither passed nor fixed."""
@@ -190,7 +241,7 @@ class _Binder:
             if key in self.reference.pinnable
             and parameter.default is parameter.empty
             and key not in self.fixed
-            and passed.isdisjoint({key, "case", _ALSO_PASSED_THROUGH.get(key, key)})
+            and passed.isdisjoint({key, "case", *_ALSO_PASSED_THROUGH.get(key, ())})
         ]
 
     def _unfilled_message(self, key: str) -> str:
@@ -199,7 +250,12 @@ class _Binder:
                 f"names leaves `{key}` at its default, but that parameter of {self.name} has no "
                 "default. Name an input for it, or give it a value with functools.partial."
             )
-        problem = f"tdref does not know what to pass for the parameter `{key}` of {self.name}."
+        if "." in key:
+            problem = f"{self.name} reads `{key}`, and tdref does not know what to pass for it."
+        else:
+            problem = f"tdref does not know what to pass for the parameter `{key}` of {self.name}."
+        if read := [field for field in self.fields if key in owners_of(field)]:
+            problem += f" The function reads `{read[0]}`."
         if key in ("self", "cls"):
             return f"{problem} Pass the method of an instance, or give `{key}` to `tdref.source`."
         is_token_mask = key.endswith("_mask") and _views_meant_by(key, ["mask"])
@@ -213,8 +269,8 @@ class _Binder:
         else:
             problem += did_you_mean(key, self.with_synonyms)
         return (
-            f'{problem} Give it a value with functools.partial, or pass names={{"{key}": '
-            f'"<input>"}} with one of these inputs: {", ".join(self.offered)}.'
+            f"{problem} Give `{first_name(key)}` a value with functools.partial, or pass "
+            f'names={{"{key}": "<input>"}} with one of these inputs: {", ".join(self.offered)}.'
         )
 
 
@@ -235,10 +291,11 @@ def _spellings(view: str) -> list[str]:
 
 
 def _views_meant_by(name: str, offered: Iterable[str]) -> list[str]:
-    return [view for view in offered if name.lower() in _spellings(view)]
+    return [view for view in offered if last_name(name).lower() in _spellings(view)]
 
 
 def did_you_mean(name: str, offered: list[str]) -> str:
     """A sentence to append to an error, or "" if no offered name is close."""
-    meant = _views_meant_by(name, offered) or difflib.get_close_matches(name, offered, n=1)
+    similar = difflib.get_close_matches(last_name(name), offered, n=1)
+    meant = _views_meant_by(name, offered) or similar
     return f" Did you mean `{meant[0]}`?" if meant else ""

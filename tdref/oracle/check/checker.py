@@ -10,16 +10,15 @@ import numpy as np
 from tdref.arrays import positive_integer
 from tdref.engines.jit import sparingly
 from tdref.oracle.check import options
-from tdref.oracle.check.binding import bind
 from tdref.oracle.check.context import CheckContext
+from tdref.oracle.check.field_search import CheckRequest
 from tdref.oracle.check.report import Check
 from tdref.oracle.check.subject import UserFunction
 from tdref.oracle.check.trial import array_library_ready
 from tdref.oracle.check.user_reference import FunctionPair, NamedFunction, is_user_function
-from tdref.oracle.check.verdict import run_check
 from tdref.oracle.diagnose.report import CoverageWarning, require_pass
 from tdref.oracle.families.drawing.scope import MASKS, Scope
-from tdref.oracle.form import EPSILON, one_of
+from tdref.oracle.form import one_of
 from tdref.oracle.literals import name_of
 from tdref.oracle.references import describe
 
@@ -42,16 +41,18 @@ def check(
     per_sequence: str | Sequence[str] = (),
     sizes: Mapping[str, int] | None = None,
     masks: str = "gaps",
+    per_transition: bool | None = None,
 ) -> Check:
     """Compare a function with a reference on generated inputs, and explain any difference.
 
     Args:
         subject: The function to test. Its parameters are filled by name. It may ask for any
             parameter of the reference, and for other views of the same data, such as `dones` or
-            `last_value`. Common synonyms are known.
+            `last_value`. Common synonyms are known. The fields that it reads from an object, such
+            as `batch.reward` or `config["GAMMA"]`, are filled in the same way.
         against: A reference, such as `tdref.gae`, or its name, or a function of your own.
         names: What each other parameter receives, such as `{"rew_buf": "rewards"}`. None leaves
-            a parameter at its default.
+            a parameter at its default. A field has a dotted name, such as "batch.rew".
         fixed: Parameters of the reference that keep one value, such as `{"gamma": 0.99}`. Also
             `atoms` and `group_size`.
         variant: One or more names from the fault catalogue, for differences that you intend.
@@ -71,6 +72,8 @@ def check(
         sizes: The sizes that are built into the function, such as `{"action": 4}`.
         masks: The masks that its trainer can produce: padding on the "left", on the "right" or
             on "both" sides, or also "gaps" inside a sequence.
+        per_transition: Whether the function handles one transition in each call, so that tdref
+            runs the loop. By default, tdref finds out.
 
     Returns:
         The report, if the function is right.
@@ -94,37 +97,41 @@ def check(
     else:
         reference = describe(against)
 
-    fixed = options.checked_fixed(fixed, reference)
-    bound = bind(subject, tested.name, reference, fixed, names)
-
-    searchable = {"layout": layout, "array": array, "returns": returns}
+    searchable = {
+        "layout": layout,
+        "array": array,
+        "returns": returns,
+        "per_transition": per_transition,
+    }
     open_options = {option for option, value in searchable.items() if value is None}
-    if layout is None:
-        layout = reference.default_layout([*bound.views.values(), *bound.optional_views.values()])
+    layout = reference.layouts[0] if layout is None else layout
     array = "numpy" if array is None else array
     one_of("masks", masks, MASKS)
+    one_of("per_transition", per_transition, (None, True, False))
     one_of("layout", layout, reference.layouts)
     device_name = None if device is None else str(device)
     form = reference.form(layout, array, options.dtype_name(dtype), device_name)
+    fixed = options.checked_fixed(fixed, reference)
 
     rates = [rate for rate in reference.per_step_names if rate not in fixed]
     per_step = options.checked_names("per_step", per_step, rates)
     other_rates = [rate for rate in rates if rate not in per_step]
     per_sequence = options.checked_names("per_sequence", per_sequence, other_rates)
     scope = Scope(
-        asked=frozenset(bound.views.values()),
+        asked=frozenset(),  # Known once the function's parameters have been matched.
         fixed=fixed,
         form=replace(form, per_sequence=(*form.per_sequence, *per_sequence)),
         seed=seed,
         max_steps=None if max_steps is None else positive_integer("max_steps", max_steps),
-        may_be_none=bound.may_be_none,
         per_step=tuple(per_step),
         sizes=options.checked_sizes(sizes, reference),
         masks=masks,
     )
     declared = options.checked_names("variant", variant or (), list(reference.faults))
     outputs = options.checked_returns(returns, reference)
-    context = CheckContext(bound, reference, scope, outputs, EPSILON[form.dtype])
+    request = CheckRequest(
+        tested, reference, names, scope, outputs, bool(per_transition), open_options
+    )
 
     with (
         array_library_ready(form, reference),
@@ -133,7 +140,7 @@ def check(
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")  # Extreme cases make even right code overflow and warn.
-        report = run_check(context, declared, open_options)
+        context, report = request.run(declared)
     require_pass(report)
     _warn_of_untested_ends(report, context)
     return report

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdref.oracle.case import Case
-from tdref.oracle.check.subject import Arguments, Subject
+from tdref.oracle.check.subject import Subject
+from tdref.oracle.check.transition_loop import Arguments
 from tdref.oracle.check.trial import Trial, call_subject
 from tdref.oracle.diagnose import normalization, tolerance
 from tdref.oracle.diagnose.hypotheses import Hypothesis
@@ -138,6 +139,8 @@ class CheckContext:
     def _read_result(self, result: object, arguments: Arguments, case: Case) -> Trial:
         """Convert what the subject returned to named NumPy arrays. Raises if that is impossible."""
         by_view = {view: arguments[parameter] for parameter, view in self.subject.views.items()}
+        if self.subject.loop and isinstance(result, list) and len(self.returns) > 1:
+            result = tuple(map(list, zip(*result, strict=True)))  # One list for each output.
         parts = self._split_outputs(result, case)
         field_names = getattr(parts, "_fields", ())
         trial = Trial(case, field_names=field_names, is_pipeline=self.is_pipeline)
@@ -189,7 +192,9 @@ class CheckContext:
 
     def _evaluate(self, trial: Trial, hypothesis: Hypothesis) -> Outputs:
         if hypothesis.changes:
-            return self.reference.evaluate(hypothesis.applied_to(self.reference.plan(trial.case)))
+            if trial.plan is None:
+                trial.plan = self.reference.plan(trial.case)
+            return self.reference.evaluate(hypothesis.applied_to(trial.plan))
         if trial.reference_outputs is None:
             trial.reference_outputs = self.reference.expected(trial.case)
         return trial.reference_outputs

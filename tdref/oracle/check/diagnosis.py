@@ -17,6 +17,7 @@ from tdref.oracle.case import Case
 from tdref.oracle.check import fault_search
 from tdref.oracle.check.alternatives import best_alternative_hint
 from tdref.oracle.check.context import CheckContext
+from tdref.oracle.check.fields import Fields, pack_fields
 from tdref.oracle.check.findings import Finding
 from tdref.oracle.check.formula_recovery import recover_formulas
 from tdref.oracle.check.kept_state import find_cached_inputs, is_unrepeatable
@@ -32,7 +33,7 @@ from tdref.oracle.diagnose.pattern import shared_by_wrong_rows
 from tdref.oracle.diagnose.report import number
 from tdref.oracle.diagnose.search import SearchResult
 from tdref.oracle.diagnose.tolerance import Discrepancy
-from tdref.oracle.literals import keywords, source_of
+from tdref.oracle.literals import source_of
 
 ANOTHER_DIFFERENCE = (
     "That fault does not explain every wrong result. The case below shows another difference."
@@ -271,9 +272,9 @@ def _finding(
     finding = Finding(
         kind=kind,
         case=case,
-        inputs=inputs,
+        inputs=pack_fields(inputs),
         reproduce=_call_as_code(context, case),
-        shown_arrays=tuple(reference.shown_rows(case, inputs.keys())),
+        shown_arrays=tuple(reference.shown_rows(case, {*inputs, *context.subject.views.values()})),
         shown_step=reference.step_and_column((), case),
         is_tabular=reference.is_tabular,
     )
@@ -298,8 +299,16 @@ def _finding(
 
 def _call_as_code(context: CheckContext, case: Case) -> str:
     subject = context.subject
-    arguments = subject.arguments(case)
-    parts = [source_of(arguments.pop(parameter)) for parameter in subject.positional_only]
-    if arguments:
-        parts.append(keywords(arguments))
+    arguments = subject.arguments_of_last_call(case)
+    parts = [_as_code(arguments.pop(parameter)) for parameter in subject.positional_only]
+    parts += [f"{parameter}={_as_code(value)}" for parameter, value in arguments.items()]
     return f"{subject.name}({', '.join(parts)})"
+
+
+def _as_code(argument: object) -> str:
+    if isinstance(argument, Fields):
+        fields = [f"{name}={_as_code(value)}" for name, value in vars(argument).items()]
+        return f"tdref.Fields({', '.join(fields)})"
+    if isinstance(argument, np.generic):  # One entry of an array.
+        return f"np.{type(argument).__name__}({argument.item()!r})"
+    return source_of(argument)

@@ -78,6 +78,17 @@ def nodes_in_scope(scope: ast.AST) -> Iterator[ast.AST]:
             yield from nodes_in_scope(node)
 
 
+def names_set_in(scope: ast.AST) -> Iterator[str]:
+    """The names that a module, function or class defines, assigns or imports itself."""
+    for node in nodes_in_scope(scope):
+        if isinstance(node, Definition):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+
+
 def find_definition(tree: ast.Module, name: str, path: Path) -> NestedDefinition:
     """The definition with a dotted name. The name may skip levels: "a.c" also finds "a.b.c"."""
     # As in Python, a later definition replaces an earlier one of the same name.

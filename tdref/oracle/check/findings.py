@@ -2,6 +2,8 @@
 
 This module also turns a finding into text: a table of the input, and the expected and the actual
 result with their formulas.
+
+A case is one generated input. Its arrays are [time, batch], and a column is one entry of the batch.
 """
 
 from collections.abc import Iterator
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdref.oracle.case import FLAGS, Case
-from tdref.oracle.check.subject import Arguments
+from tdref.oracle.check.transition_loop import Arguments
 from tdref.oracle.diagnose.report import WIDTH, number, told_apart
 from tdref.oracle.formula import Formulas
 

@@ -8,6 +8,9 @@ the maxima over actions. For example, r₀ + γλ·r₁ + γ(1 − λ)·V₁ −
 3. Accept the formula only if it predicts the output on the failing case and on new random inputs.
 
 The same steps, applied to the reference, give the formula that was expected.
+
+A case is one generated input. A hypothesis says what the function computes: tdref's own formula
+(the reference), perhaps with some known faults.
 """
 
 from collections.abc import Callable, Iterator

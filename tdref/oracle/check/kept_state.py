@@ -2,6 +2,9 @@
 
 There are two signs. The same input gives different results at different times. Or the results
 would be right for the γ, λ or episode ends of an earlier call, which the subject has cached.
+
+A case is one generated input, and a trial is one call of the function on a case. A hypothesis says
+what the function computes: tdref's own formula (the reference), perhaps with some known faults.
 """
 
 from collections.abc import Callable

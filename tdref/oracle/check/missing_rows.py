@@ -2,6 +2,9 @@
 
 Not every missing timestep is a fault. An n-step buffer must wait for later rewards, and some
 collectors return only whole episodes.
+
+`tdref.check` plays a generated input (a case) through that code, and a trial is one such call. A
+pipeline is a function that takes the whole case for that purpose.
 """
 
 from typing import NamedTuple

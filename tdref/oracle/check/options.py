@@ -1,4 +1,8 @@
-"""Validates the options of `tdref.check`, and converts them to plain Python values."""
+"""Validates the options of `tdref.check`, and converts them to plain Python values.
+
+The reference is the function of tdref that the user's function is compared with, and a case is one
+generated input.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

@@ -6,6 +6,9 @@ which its outputs are closest to the reference's.
 
 Numbers alone could hide a fault: code that computes returns by mistake, and calls them
 `advantages`, would pass. So names that contradict the subject's source code are never considered.
+
+A case is one generated input, and a trial is one call of the function on a case. The reference is
+tdref's own function, such as `tdref.gae`.
 """
 
 import ast

@@ -6,6 +6,10 @@ It adds four kinds of statement about the function under test (the subject):
 - assumptions that the pass depends on, which tdref cannot test;
 - notes on how the subject handles inputs outside the check, such as NaN;
 - the limits of the generated cases.
+
+Only a doubt may point to a bug. An assumption, note or limit must be true of some right code too.
+A case is one generated input, and a trial is one call of the subject on a case. A view is the input
+that a parameter receives, such as "values".
 """
 
 from collections.abc import Iterator
@@ -30,12 +34,20 @@ _ACTION_ALREADY_CHOSEN = (
     "the function gets the distribution of one action, so your code must choose the action with "
     "the highest mean"
 )
+_NO_TIME_LIMITS = (
+    "the function's flag marks terminations alone, so your code must not set it at a time limit"
+)
+# Training reads these again after the advantages are computed: for the returns, and in the loss.
+_VIEWS_THAT_ARE_READ_AGAIN = ("values", "values_with_last", "mask")
 # With these inputs tdref has done part of the work, which the user's other code must also do.
 _ASSUMPTIONS = {
     "bootstrapped_rewards": "tdref did the time-limit bootstrap for the function, in "
     "`bootstrapped_rewards`, so your code must add γ·V(final observation) to those rewards too",
     "td_errors": "tdref computed the `td_errors` for the function, so your code for them was not "
     "tested",
+    "cleared_traces": "tdref set the traces to 0 after each episode, so your loop must do that too",
+    "not_terminated": _NO_TIME_LIMITS,
+    "discounts_until_terminated": _NO_TIME_LIMITS,
     "chosen_probs": _ACTION_ALREADY_CHOSEN,
     "chosen_quantiles": _ACTION_ALREADY_CHOSEN,
 }
@@ -48,11 +60,14 @@ def add_pass_remarks(
     report.trusted += _assumptions(context)
     report.trusted += [f"{name} is intended" for name in report.declared]
     report.notes += _notes(context, trials, hypothesis)
+    _add_changed_inputs(report, context, trials)
     _add_missing_rows(report, trials)
     if is_half_precision(EPSILON[context.scope.form.dtype]):
         report.doubts += _doubts_about_half_precision(context, trials, hypothesis)
 
     report.not_covered += context.generator.not_covered([trial.case for trial in trials])
+    if context.subject.loop:
+        report.not_covered.append("several transitions in one call, and the loop around it")
     if None in context.returns:
         report.not_covered.append("the output that `returns` leaves out")
     if context.least_magnitude and not report.doubts:
@@ -129,19 +144,37 @@ def _notes(context: CheckContext, trials: list[Trial], hypothesis: Hypothesis) -
     case = typical_case([trial.case for trial in trials])
     outputs = next(trial.outputs for trial in trials if trial.case is case)
     yield from reference.notes(case, outputs, scope.stated)
-    yield from _note_on_changed_inputs(context, case)
     if not context.is_pipeline:
         yield from _note_on_unused_nan(context, case, hypothesis)
         yield from _note_on_integer_rewards(context, case, hypothesis)
 
 
-def _note_on_changed_inputs(context: CheckContext, case: Case) -> Iterator[str]:
-    originals, arguments = context.subject.arguments(case), context.subject.arguments(case)
+def _add_changed_inputs(report: Check, context: CheckContext, trials: list[Trial]) -> None:
+    """Right code may overwrite a temporary, such as the TD errors, but not the critic's values."""
+    subject, case = context.subject, typical_case([trial.case for trial in trials])
+    if subject.loop and subject.loop.table:
+        return  # An update is meant to change its table.
+    originals, arguments = subject.arguments(case), subject.arguments(case)
     context.run_case(case, arguments)
-    changed = [name for name in originals if _was_changed(originals[name], arguments[name])]
-    if changed:
-        names = " and ".join(f"`{name}`" for name in changed)
-        yield f"It changes its input {names} in place. Pass a copy if you use the old values later."
+    transformed = next(iter(context.reference.parameters))  # Such as the values of `whiten`.
+    temporaries = []
+    for name, view in subject.views.items():
+        if not _was_changed(originals[name], arguments[name]):
+            continue
+        if view == transformed or view not in _VIEWS_THAT_ARE_READ_AGAIN:
+            temporaries.append(f"`{name}`")
+            continue
+        reason = (
+            f"The function's result is right, but it overwrites its input `{name}`. That is a bug "
+            "if your code reads that array again, as it usually does for the returns or the loss."
+        )
+        remedy = f"{name} = copy.deepcopy({name})  # As the first line of your function."
+        report.doubts.append(Doubt(reason, remedy))
+    if temporaries:
+        report.notes.append(
+            f"It changes its input {' and '.join(temporaries)} in place. Pass a copy if you use "
+            "the old values later."
+        )
 
 
 def _was_changed(original: object, after_call: object) -> bool:

@@ -1,4 +1,8 @@
-"""Sorts the calls (trials) of the function under test into right ones and failed ones."""
+"""Sorts the calls (trials) of the function under test into right ones and failed ones.
+
+A case is one generated input, and a trial is one call of the function on a case. A context holds
+one way to call the function and to compare its outputs.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -3,6 +3,10 @@
 Both give small differences from the reference, but they behave differently. Rounding errors vanish
 on inputs that every dtype holds exactly, such as 0, ±1 and ½, and they change irregularly when the
 inputs are scaled. The error of a wrong formula stays on exact inputs, and scales with the inputs.
+
+A case is one generated input, and a trial is one call of the function on a case. A hypothesis says
+what the function computes: tdref's own formula (the reference), perhaps with some known faults. A
+case's "terms" are its rewards and values, and its "rates" are γ, λ and α.
 """
 
 from dataclasses import replace

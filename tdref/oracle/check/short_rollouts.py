@@ -3,6 +3,10 @@
 A right collector bootstraps at the end of each rollout. If a rollout ends in the middle of a case,
 its results differ from the reference's, which sees the case as one rollout. That is a mistake in
 how the test is set up, so it is raised as an error and not reported as a mismatch.
+
+The function under test plays a generated input (a case) through the user's collector, and a trial
+is one such call. A hypothesis says what the function computes: tdref's own formula (the reference),
+perhaps with some known faults. A `Plan` describes how that formula is computed.
 """
 
 import numpy as np

@@ -3,6 +3,10 @@
 The search is greedy. It tries one edit at a time: drop columns, steps or actions, or make numbers
 simpler. It keeps an edit if the case becomes simpler by `_complexity` and still fails, and then
 tries the same edit again. It stops when no edit helps, or when its budget is used up.
+
+A case is one input that `tdref.check` generated for a user's function. Its `rows` are [time, batch,
+...] arrays, and a column is one entry of the batch. A family is a kind of formula, such as the
+tabular methods, and may have edits of its own.
 """
 
 from collections.abc import Callable, Iterator

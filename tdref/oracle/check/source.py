@@ -5,6 +5,9 @@ So this module parses the file, and lists the outside names that the definition 
 each one up in the enclosing scopes, as Python would. If the name comes from an import, a
 definition or a constant, that statement is selected too, and its own names are looked up in turn.
 Any other name must be given by the caller. Then only the selected statements are run.
+
+On the command line, a variable that is not given, such as `config`, becomes a parameter of the
+function instead, which `tdref.check` fills like any other.
 """
 
 import __future__
@@ -15,6 +18,7 @@ import copy
 import dis
 import functools
 import inspect
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
@@ -67,7 +71,19 @@ def source(file: str | PathLike[str], name: str, /, **given: object) -> Callable
     Raises:
         TypeError: If a name is missing, or is given and not used.
     """
-    path = Path(file)
+    return _take(Path(file), name, given, variables_as_parameters=False)
+
+
+def source_with_free_variables(
+    path: Path, name: str, given: Mapping[str, object]
+) -> Callable[..., Any]:
+    """Like `source`, but each variable that is not given becomes a keyword parameter."""
+    return _take(path, name, given, variables_as_parameters=True)
+
+
+def _take(
+    path: Path, name: str, given: Mapping[str, object], variables_as_parameters: bool
+) -> Callable[..., Any]:
     tree, filename = parse(path)
     enclosing, definition = find_definition(tree, name, path)
     # A method cannot see the names in the body of its class.
@@ -75,12 +91,18 @@ def source(file: str | PathLike[str], name: str, /, **given: object) -> Callable
 
     selection = _StatementSelection(scopes, filename, given)
     selection.add(definition, depth=len(scopes) - 1)
-    if selection.missing:
+    if selection.missing and not (variables_as_parameters and selection.can_run_for_each_call()):
         raise TypeError(_missing_names_message(name, selection.missing))
+    module = new_module(path)
+
+    def define(variables: Mapping[str, object]) -> Callable[..., Any]:
+        # `variables` may be JAX tracers, which must not stay in the module after a call.
+        namespace = vars(module).copy() if variables else vars(module)
+        function = selection.run(namespace, name, variables)[definition.name]
+        return function.__func__ if isinstance(function, staticmethod | classmethod) else function
+
     with import_paths_for(path):
-        function = selection.run(vars(new_module(path)), name)[definition.name]
-    if isinstance(function, staticmethod | classmethod):
-        function = function.__func__
+        function = _taking_variables(define, selection.missing, name)
 
     parameters = {key: value for key, value in given.items() if key not in selection.names_read}
     if not parameters:
@@ -96,6 +118,34 @@ def source(file: str | PathLike[str], name: str, /, **given: object) -> Callable
         __name__=definition.name, __signature__=signature.replace(parameters=remaining)
     )
     return bound
+
+
+def _taking_variables(
+    define: Callable[[Mapping[str, object]], Callable[..., Any]], variables: set[str], name: str
+) -> Callable[..., Any]:
+    """The function that `define` makes, with a keyword parameter for each of `variables`."""
+    try:
+        template = define({})
+    except NameError:
+        if not variables:
+            raise
+        # A decorator or a default value needs one of them already.
+        raise TypeError(_missing_names_message(name, variables)) from None
+    if not variables:
+        return template
+
+    # It is defined again for each call, since `jit` and `scan` would keep the variables' first
+    # values for as long as they see the same function.
+    @functools.wraps(template, updated=())
+    def function(*args: object, **kwargs: object) -> object:
+        values = {variable: kwargs.pop(variable) for variable in variables}
+        return define(values)(*args, **kwargs)
+
+    own = inspect.signature(template).parameters.values()
+    added = [inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY) for each in sorted(variables)]
+    in_order = sorted([*own, *added], key=lambda parameter: parameter.kind)
+    vars(function)["__signature__"] = inspect.Signature(in_order)
+    return function
 
 
 class _PartialByName(functools.partial[Any]):
@@ -125,6 +175,7 @@ class _StatementSelection:
         self.names_read: set[str] = set()
         self.missing: set[str] = set()  # The caller must give these.
         self.expected_from_imports: set[str] = set()
+        self._compiled: dict[ast.stmt, CodeType] = {}
         for nodes in scopes[0].values():
             for node in nodes:
                 if isinstance(node, _Import) and _must_always_run(node):
@@ -179,9 +230,29 @@ class _StatementSelection:
                     return None
         return node
 
-    def run(self, namespace: dict[str, Any], definition_name: str) -> dict[str, Any]:
+    def can_run_for_each_call(self) -> bool:
+        """Whether the missing names can be passed in each call, without hiding a bug.
+
+        A name that the file never sets is a bug. So is state in a list that is a default value,
+        which a new definition for each call would lose.
+        """
+        are_all_set = all(any(name in scope for scope in self.scopes) for name in self.missing)
+        defaults = [
+            default
+            for statement in itertools.chain(*self.statements)
+            for node in ast.walk(statement)
+            if isinstance(node, ast.arguments)
+            for default in (*node.defaults, *node.kw_defaults)
+        ]
+        has_state = any(isinstance(each, ast.List | ast.Dict | ast.Call) for each in defaults)
+        return are_all_set and not has_state
+
+    def run(
+        self, namespace: dict[str, Any], definition_name: str, variables: Mapping[str, object]
+    ) -> dict[str, Any]:
         """Run the selected statements, scope by scope. Returns the names of the innermost scope."""
         given = {key: value for key, value in self.given.items() if key in self.names_read}
+        namespace |= variables
         import_failures: list[str] = []
         for depth, statements in enumerate(self.statements):
             if depth > 0:  # An inner scope must not change the names of an outer one.
@@ -216,6 +287,8 @@ class _StatementSelection:
         return failures
 
     def _compile(self, statement: ast.stmt) -> CodeType:
+        if statement in self._compiled:
+            return self._compiled[statement]
         if isinstance(statement, ast.FunctionDef):
             # The function now runs at the top of a module, so its `nonlocal` names are globals.
             for index, node in enumerate(statement.body):
@@ -223,7 +296,9 @@ class _StatementSelection:
                     statement.body[index] = ast.copy_location(ast.Global(node.names), node)
         # Annotations are not evaluated, so the names in them are not needed.
         lazy_annotations = __future__.annotations.compiler_flag
-        return compile(ast.Module([statement], []), self.filename, "exec", lazy_annotations)
+        code = compile(ast.Module([statement], []), self.filename, "exec", lazy_annotations)
+        self._compiled[statement] = code
+        return code
 
 
 def _must_always_run(statement: _Import) -> bool:

@@ -1,4 +1,8 @@
-"""A trial is one call of the function under test (the subject): its outputs, or why it has none."""
+"""A trial is one call of the function under test (the subject): its outputs, or why it has none.
+
+`tdref.check` makes one for each generated input (case). A reference describes the function of tdref
+that the subject is compared with, and a form says which array library and dtype it gets.
+"""
 
 import re
 import traceback
@@ -13,10 +17,12 @@ from numpy.typing import NDArray
 
 from tdref.extras import require
 from tdref.oracle.case import Case
-from tdref.oracle.check.subject import Arguments, Subject
+from tdref.oracle.check.subject import Subject
+from tdref.oracle.check.transition_loop import Arguments
 from tdref.oracle.diagnose import tolerance
 from tdref.oracle.families.base import Outputs, Reference
 from tdref.oracle.form import Form
+from tdref.oracle.plan import Plan
 from tdref.oracle.signals import FaultSeen, Misuse
 
 # What torch and JAX say when code asks for a GPU that the machine does not have.
@@ -52,6 +58,7 @@ class Trial:
         is_pipeline: Whether the subject is a collector or buffer, which may hold timesteps back.
         field_names: The names of the fields, if the subject returned a named tuple.
         reference_outputs: The reference's results on this case, cached after their first use.
+        plan: How the reference computes them, which a fault can change. It is cached too.
     """
 
     case: Case
@@ -61,6 +68,7 @@ class Trial:
     is_pipeline: bool = False
     field_names: tuple[str, ...] = ()
     reference_outputs: Outputs | None = None
+    plan: Plan | None = None
 
     @property
     def crashed(self) -> bool:
@@ -96,7 +104,7 @@ def call_subject(
 ) -> Trial:
     """Call the subject. Errors of its code become a `Problem`; errors of the setup are raised."""
     try:
-        result = subject.call(arguments)
+        result = subject.call(arguments, case)
     except FaultSeen as seen:
         return Trial(case, problem=Problem("seen", seen.fault, str(seen)))
     except (Misuse, ImportError):

@@ -3,6 +3,9 @@
 tdref cannot generate inputs for an unknown function. So it picks the built-in reference whose
 inputs fill most of that function's parameters, called the host. The check then uses the host's
 test cases and rounding tolerance, but takes the expected results from the user's function.
+
+A reference describes one of tdref's own functions, such as `tdref.gae`. A view is the input that a
+parameter receives, such as "dones".
 """
 
 from collections.abc import Mapping
@@ -16,6 +19,7 @@ from tdref.oracle.case import Case
 from tdref.oracle.check.binding import bind
 from tdref.oracle.check.call_search import CallSearch
 from tdref.oracle.check.context import NORMALIZED, CheckContext
+from tdref.oracle.check.fields import first_name
 from tdref.oracle.check.options import checked_fixed
 from tdref.oracle.check.output_names import CallScore
 from tdref.oracle.check.subject import Subject, UserFunction, parameters_of
@@ -57,7 +61,9 @@ class FunctionPair:
         """`names`, without the parameters that only the other function has."""
         of_either = {*parameters_of(*self.tested), *parameters_of(*self.standard)}
         of_the_other = of_either.difference(parameters_of(*function))
-        return {key: view for key, view in self.names.items() if key not in of_the_other}
+        return {
+            key: view for key, view in self.names.items() if first_name(key) not in of_the_other
+        }
 
     def as_reference(self) -> Reference:
         """A reference that computes the standard's results, on the cases of the best host."""

@@ -2,6 +2,9 @@
 
 Each vector has the inputs, the expected outputs as floats and as exact fractions, and the largest
 error that rounding can explain in float32 and in float64.
+
+A case is one input that `tdref.check` generates, and the reference is the function of tdref that
+gives its expected outputs.
 """
 
 from collections.abc import Mapping
@@ -11,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tdref.engines.jit import sparingly
 from tdref.oracle.case import Case
 from tdref.oracle.check.options import checked_fixed
 from tdref.oracle.diagnose import tolerance
@@ -30,12 +34,13 @@ def vectors(
     reference = describe(against)
     asked = frozenset(reference.parameters).difference(reference.on_request)
     scope = Scope(asked, checked_fixed(fixed, reference), seed=seed)
-    cases = [case for case in reference.generator(scope).cases() if case.shape[0] <= MEDIUM_STEPS]
+    with sparingly():  # The cases are too few to be worth compiling a loop for.
+        cases = list(reference.generator(scope).cases())
     return {
         "format": "tdref-vectors",
         "version": VERSION,
         "reference": reference.name,
-        "cases": [_vector(reference, case) for case in cases],
+        "cases": [_vector(reference, case) for case in cases if case.shape[0] <= MEDIUM_STEPS],
     }
 
 

@@ -4,6 +4,9 @@
 2. If anything fails, try the other ways in which right code may be written: flags as floats,
    another array library or layout, a value normaliser, or plain returns beside GAE.
 3. If something still fails, explain it. Otherwise list the doubts and limits of the pass.
+
+A case is one generated input, and a trial is one call of the subject on a case. A context holds one
+way to call the subject and to compare its outputs.
 """
 
 from collections.abc import Collection
@@ -22,6 +25,7 @@ from tdref.oracle.check.report import Check
 from tdref.oracle.check.results import TrialResults
 from tdref.oracle.check.rounding import allow_for_value_normalizer, is_only_rounding
 from tdref.oracle.check.trial import Trial
+from tdref.oracle.check.unusable import refuse_unusable_subject
 from tdref.oracle.diagnose.report import Doubt
 from tdref.oracle.form import EPSILON, is_half_precision
 
@@ -32,7 +36,7 @@ def run_check(initial: CheckContext, declared: list[str], open_options: Collecti
     Args:
         initial: How to call the subject at first.
         declared: The differences from the reference that the user intends.
-        open_options: Those of "layout", "array" and "returns" that tdref may choose.
+        open_options: The options of `check`, such as "layout", that tdref may choose itself.
     """
     report = _empty_report(initial, declared)
     dtype = initial.scope.form.dtype
@@ -58,6 +62,7 @@ def run_check(initial: CheckContext, declared: list[str], open_options: Collecti
         results = _compare_in_float64(results, report)
 
     if results.failed:
+        refuse_unusable_subject(results)
         explain_failure(results, report)
     else:
         add_pass_remarks(report, results.context, results.trials, results.expected)
@@ -123,6 +128,8 @@ def _try_plain_returns(results: TrialResults) -> TrialResults:
     outputs = set(context.returns) - {None}
     has_returns_and_advantages = "returns" in outputs and len(outputs) > 1
     if not (results.wrong and context.reference.is_gae and has_returns_and_advantages):
+        return results
+    if "critic_lam" in context.scope.asked:  # It was told which λ its returns must use.
         return results
     as_plain = results.compare_again_with(replace(context, plain_returns=True))
     return as_plain if len(as_plain.wrong) < len(results.wrong) else results

@@ -28,7 +28,14 @@ _MISNAMINGS = (
     Misnaming("next_values", "last_value", "only the value that follows the last row"),
     Misnaming("last_value", "next_values", "a next value for every row"),
     Misnaming("rewards", "bootstrapped_rewards", "rewards with γ·V′ added at each time limit"),
+    Misnaming("traces", "cleared_traces", "traces that your loop sets to 0 after each episode"),
 )
+# For each input that marks every episode end: the same input, marking terminations alone.
+WITHOUT_TIME_LIMITS = {
+    "dones": "terminated",
+    "continues": "not_terminated",
+    "discounts": "discounts_until_terminated",
+}
 _EASILY_SWAPPED = (
     ("terminated", "truncated"),
     ("values", "next_values"),

@@ -97,11 +97,11 @@ class EpisodeCases(CaseGenerator):
             return "episode ends, since the function takes no flags"
         if self._never_bootstraps():
             return "episode ends by truncation, since the function takes no `next_values`"
-        if self._reads_following_steps():
+        if self.reads_following_steps():
             return "episode ends by truncation, since the function takes `terminated` alone"
         return None
 
-    def _reads_following_steps(self) -> bool:
+    def reads_following_steps(self) -> bool:
         """Whether a step's result depends on later steps. If not, time limits need no flag."""
         parameters = self.reference.parameters
         if "next_values" in parameters and not self.scope.sees("next_values"):

@@ -99,6 +99,10 @@ class CaseGenerator:
         """The kinds of episode end that may occur in the cases."""
         return (GOES_ON,)
 
+    def reads_following_steps(self) -> bool:
+        """Whether a step's result may depend on other steps."""
+        return True
+
     @property
     def normalized_source(self) -> str:
         """The output of the reference that a function's normalised advantages are made from."""
