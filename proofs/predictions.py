@@ -30,14 +30,16 @@ class Given:
             is_list = isinstance(value, list)
             if argument.axes == ROWS or (argument.per_row and name in given):
                 self.values[array(name)] = value if is_list else [value] * len(self.rows)
-                self.has_rates_per_row |= is_list and argument.per_row
+                self.has_rates_per_row |= is_list and argument.per_row and name != "n"
             if argument.symbol and not (argument.axes or is_list):
                 self.values[scalar(name)] = value
         self.model = Valuation(self.values)
 
-    def at_rows(self, value: Term | Equation, longest: int | None = None) -> list[Any]:
+    def at_rows(self, value: Term | Equation, longest: int | list[int] | None = None) -> list[Any]:
         """A term in t and N, at each row t with the N rows that are left, or `longest` of them."""
-        left = (min(len(self.rows) - row, longest or len(self.rows)) for row in self.rows)
+        count = len(self.rows)
+        limits = longest if isinstance(longest, list) else [longest or count] * count
+        left = (min(count - row, limits[row]) for row in self.rows)
         return [self.model(value, {t: row, N: rows}) for row, rows in enumerate(left)]
 
 

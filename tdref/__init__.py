@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     )
     from tdref.maths.tokens import token_gae, token_returns, token_rewards
     from tdref.maths.transitions import Transition
+    from tdref.maths.turns import turn_gae
     from tdref.oracle.audit.auditor import Audit, audit
     from tdref.oracle.case import Case
     from tdref.oracle.check.checker import check
@@ -72,6 +73,7 @@ _MODULES = {
     "maths.advantages": ("gae", "gae_from_td_errors"),
     "maths.averages": ("ewma",),
     "maths.tokens": ("token_gae", "token_returns", "token_rewards"),
+    "maths.turns": ("turn_gae",),
     "maths.critics": ("sac_targets", "td3_targets"),
     "maths.distributions": ("categorical_targets", "quantile_targets"),
     "maths.groups": ("grpo_advantages", "rloo_advantages", "whiten"),
@@ -166,6 +168,7 @@ __all__ = [
     "token_rewards",
     "train",
     "true_online_td_lambda",
+    "turn_gae",
     "vtrace",
     "watch",
     "watkins_q_lambda",

@@ -87,7 +87,7 @@ ARGUMENTS: dict[str, Argument] = {
         synonyms="lr learning_rate step_size stepsize"),
     "epsilon": Argument(RATE, symbol="ε", samples=(0.25, 0.1, 0.0, 1.0, 0.5), simplest=(0.5,),
         synonyms="eps"),
-    "n": Argument(COUNT, symbol="n", samples=(1, 2, 3, 4, 5), simplest=(1, 2, 3),
+    "n": Argument(COUNT, symbol="n", per_row=True, samples=(1, 2, 3, 4, 5), simplest=(1, 2, 3),
         synonyms="n_step n_steps nstep nsteps num_steps m k horizon"),
     "rho_max": Argument(SIZE, symbol="ρ̄", samples=(1.0, 2.0, 0.75, 1.0, 20.0), simplest=(1.0,),
         synonyms="rho_bar rho_clip rho_thresh clip_rho_threshold"),
@@ -136,6 +136,8 @@ ARGUMENTS: dict[str, Argument] = {
     "scores": Argument(TERM, ROWS, "R", per_sequence=True, synonyms="score rewards reward r"),
     "groups": Argument(INDEX, ROWS, "g", is_label=True,
         synonyms="index group_ids uid uids prompt_ids"),
+    "turn_ids": Argument(INDEX, ROWS, "turn", synonyms="turn_id turn_index turn_indices turns"),
+    "turn_starts": Argument(FLAG, ROWS, "start", synonyms="turn_start is_turn_start"),
     "kl": Argument(TERM, ROWS, "KL", synonyms="kls kld approx_kl log_ratio"),
     "log_probs": Argument(TERM, ROWS, "logπ", successor="next_log_probs",
         synonyms="new_log_probs new_log_prob new_logprobs new_logprob newlogprob new_logp "

@@ -128,7 +128,7 @@ class _Dice:
         """A value that `tdref.arguments` allows. `rows` is the shape of the rewards."""
         argument = ARGUMENTS[name]
         kind = argument.kind
-        axes = ROWS if per_step and argument.per_row else argument.axes
+        axes = ROWS if per_step and argument.per_row and kind is RATE else argument.axes
         samples = _RATES if kind is RATE else argument.samples
         if not axes:
             return self.pick(samples)

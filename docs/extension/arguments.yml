@@ -14,6 +14,7 @@ shapes:
   ppo.mask: "[*samples]"
   ewma.lam: number
   token_gae.lam: "number, [*rows], or [*rows] without time"
+  turn_gae.lam: "number, [*rows], or [*rows] without time"
   token_rewards.scores: "[*rows] without time"
   tabular.values: "[state]"
   double_q_learning.q: "[2, state, action]"
@@ -40,7 +41,8 @@ meanings:
   gamma: The discount.
   lam: λ, the decay of credit. 0 looks one step ahead, and 1 to the episode's end.
   alpha: The step size.
-  n: The largest number of rewards in a window. An episode's end shortens it.
+  n: The largest number of rewards in a window, or an integer array with one for each row. An episode's end shortens it.
+  tabular.n: The largest number of rewards in a window. An episode's end shortens it.
   terminated: "True where the task ended: the row does not bootstrap, and the sum stops."
   truncated: "True where a time limit ended the episode: the row bootstraps, and the sum stops."
   time_axis: The axis of time. Needed for two or more axes, if a result reads other rows.

@@ -13,10 +13,11 @@ from proofs.catalogue import all_theorems
 from proofs.predictions import ROW_BY_ROW, predict
 from proofs.theorem import Code, Part, check, theorem
 from proofs.theorems.episodes import ESTIMATORS
-from tdref.arguments import ARGUMENTS, CHOICE, COUNT, FLAG, OPTIONS, Argument
+from tdref.arguments import ARGUMENTS, CHOICE, COUNT, FLAG, INDEX, OPTIONS, Argument
 
 LONGEST = 4
 _MOST_FLAGS = 9  # In one rollout. Each doubles the number of patterns.
+_OWN_WINDOWS = [2, 3, 1, 4]  # An n for each row.
 
 
 def _ways_to_call(estimator: Code) -> list[dict[str, Argument]]:
@@ -32,8 +33,12 @@ def _calls(arguments: dict[str, Argument], rows: int) -> Iterator[dict[str, Any]
     for name, argument in arguments.items():
         if argument.kind is FLAG:
             choices[name] = map(list, product([False, True], repeat=rows))
-        elif argument.kind in (COUNT, CHOICE):
-            choices[name] = range(1, rows + 1) if argument.kind is COUNT else argument.samples
+        elif argument.kind is INDEX:  # Ids. Only where they change matters.
+            choices[name] = ([0, *later] for later in product([0, 1], repeat=rows - 1))
+        elif argument.kind is COUNT:
+            choices[name] = [*range(1, rows + 1), _OWN_WINDOWS[:rows]]
+        elif argument.kind is CHOICE:
+            choices[name] = argument.samples
         elif not argument.axes:
             choices[name] = [sympy.Symbol(name)]
         else:  # Numbered from the end, so that rollouts of all lengths share their expressions.

@@ -73,7 +73,7 @@ def backend_for(arguments: dict[str, Any], differentiable: bool) -> "Backend | N
 
 
 def backend_of(first: Array, *others: Array) -> "Backend":
-    """For a loss: the library of `first`, or else of the first other tensor or JAX array."""
+    """The library of `first`, or else of the first other tensor or JAX array."""
     for value in (first, *others):
         if arrays.is_tensor(value):
             return TorchBackend(value.device)
@@ -171,7 +171,7 @@ class Backend:
 
 
 class NumpyBackend(Backend):
-    """Only what a loss needs. An estimator runs NumPy arrays in compiled loops instead."""
+    """Only for work on whole arrays, such as a loss. A scan of NumPy arrays is compiled instead."""
 
     xp = np
     widest_float = "float64"
@@ -187,6 +187,9 @@ class NumpyBackend(Backend):
 
     def scalar(self, number: float, dtype: str) -> Array:
         return np.array(number, dtype)
+
+    def arange(self, length: int) -> Array:
+        return np.arange(length)
 
     def detach(self, array: Array) -> Array:
         return array

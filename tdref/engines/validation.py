@@ -28,7 +28,7 @@ def is_array_argument(name: str, value: Any) -> bool:
         return False
     if argument.axes:
         return True
-    return (argument.per_row or name == "n") and arrays.has_axes(value)
+    return argument.per_row and arrays.has_axes(value)
 
 
 def read_arguments(

@@ -22,6 +22,7 @@ from tdref.oracle.families import (
     token_rewards,
     tokens,
     traces,
+    turns,
     windows,
 )
 from tdref.oracle.families.base import Reference
@@ -31,6 +32,7 @@ _FAMILIES = (
     windows,
     averages,
     tokens,
+    turns,
     token_rewards,
     groups,
     off_policy,

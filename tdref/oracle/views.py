@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdref.arrays import Array
+from tdref.engines.turn_starts import find_turn_starts
 from tdref.maths.returns import n_step_returns, td_errors
 from tdref.maths.transitions import Transition
 from tdref.oracle.form import Form
@@ -136,6 +137,7 @@ VIEWS: dict[str, Callable[..., object]] = {
     "cu_seqlens": _cu_seqlens,
     "seq_lens": lambda cu_seqlens: np.diff(cu_seqlens),
     "group_size": lambda groups: int(np.count_nonzero(groups == groups[0, 0])),
+    "turn_starts": lambda mask, turn_ids: find_turn_starts(mask.shape, mask, turn_ids, time_axis=0),
     # A policy's loss. A function that takes `sequence_advantages` gets no others in its cases.
     "log_ratios": lambda log_probs, old_log_probs: log_probs - old_log_probs,
     "ratios": lambda log_ratios: np.exp(log_ratios),

@@ -66,6 +66,7 @@ def fresh(seed):
         "groups": rng.integers(4, size=steps),
         "kl": rng.normal(size=steps),
         "kl_coef": 0.1,
+        "turn_ids": np.arange(steps) // 3,
         "mask": rng.random(steps) < 0.8,
     }
     for (now, later), draw in later_draws.items():

@@ -104,3 +104,33 @@ def token_returns(faults, rewards, mask, gamma, next_values, terminated, truncat
     if "discounted-from-start" in faults:
         returns *= gamma ** (np.cumsum(mask != 0) - 1).clip(0)
     return returns * mask
+
+
+def _turns(faults, mask, turn_ids):
+    """The kept tokens of each turn."""
+    turns = []
+    for token in np.flatnonzero(mask):
+        if not turns or "tokens-as-turns" in faults:
+            is_new = True
+        elif "turn-ids-ignored" in faults:
+            is_new = token > turns[-1][-1] + 1
+        else:
+            is_new = turn_ids[token] != turn_ids[turns[-1][-1]]
+        if is_new:
+            turns.append([])
+        turns[-1].append(token)
+    return turns
+
+
+def turn_gae(faults, rewards, values, mask, turn_ids, gamma, lam):
+    advantages, returns = np.zeros_like(rewards), np.zeros_like(rewards)
+    running = next_value = 0
+    for tokens in reversed(_turns(faults, mask, turn_ids)):
+        own_rewards, own_values = rewards[tokens], values[tokens]
+        reward = own_rewards.mean() if "turn-rewards-not-summed" in faults else own_rewards.sum()
+        value = own_values.mean() if "turn-value-after-start" in faults else own_values[0]
+        running = reward + gamma * (next_value + lam * running) - value
+        advantages[tokens[:1] if "turn-advantage-on-one-token" in faults else tokens] = running
+        baseline = own_values if "turn-return-adds-token-value" in faults else value
+        returns[tokens], next_value = advantages[tokens] + baseline, value
+    return advantages, returns

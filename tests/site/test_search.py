@@ -21,6 +21,7 @@ METHODS = {
     "invariants": ["invariants"],
     "multi-step": ["n-step Sarsa", "multi-step targets"],
     "ppo": ["PPO", "proximal policy optimization", "clipped loss"],
+    "tokens": ["turn-level GAE"],
     "shaping": ["reward shaping", "baseline"],
     "bellman": ["Bellman equation"],
     "optimality": ["value iteration"],

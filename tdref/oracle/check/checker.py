@@ -67,7 +67,7 @@ def check(
         seed: Chooses the numbers in the cases.
         max_steps: The length of the longest case: by default 4,200, or 600 for a table and 1,100
             for a loss. Raise it to the length that you run, or lower it for a slow function.
-        per_step: Which of "gamma" and "lam" come as arrays, in the shape of `rewards`.
+        per_step: Which of "gamma", "lam" and "n" come as arrays, in the shape of `rewards`.
         per_sequence: Which of them come as one number for each column, like `last_value`.
         sizes: The sizes that are built into the function, such as `{"action": 4}`.
         masks: The masks that its trainer can produce: padding on the "left", on the "right" or
