@@ -64,7 +64,8 @@ def explains_only_a_part(report):
 
 def implementation(reference):
     modules = (policies, language, modern, learners, estimators)
-    return next(getattr(module, reference) for module in modules if hasattr(module, reference))
+    found = (getattr(module, reference) for module in modules if hasattr(module, reference))
+    return next(found, None)
 
 
 def parameters(reference):

@@ -11,6 +11,7 @@ from tests.acceptance.subjects import (
     SLOW,
     SWEEP,
     faults_of,
+    implementation,
     name_of,
     quick_if,
     sampled,
@@ -18,7 +19,9 @@ from tests.acceptance.subjects import (
     verdict,
 )
 
-CASES = [(reference, fault) for reference in REFERENCES for fault in faults_of(reference)]
+# A reference that only inherits its family's faults needs no implementation of its own here.
+IMPLEMENTED = [name for name in REFERENCES if implementation(name)]
+CASES = [(reference, fault) for reference in IMPLEMENTED for fault in faults_of(reference)]
 CASES.remove(("double_dqn_loss", "target-not-detached"))  # It reaches only the target network.
 # The `slow` tests run each variant once, for GAE where it can occur there.
 ONCE_EACH = {name_of(fault): (reference, name_of(fault)) for reference, fault in CASES}
@@ -45,7 +48,7 @@ def test_every_variant_with_a_formula_belongs_to_a_reference():
     assert set(ONCE_EACH) == {name for name, variant in FAULTS.items() if variant.forms}
 
 
-@pytest.mark.parametrize("reference", REFERENCES)
+@pytest.mark.parametrize("reference", IMPLEMENTED)
 def test_every_variant_is_implemented_here(reference):
     for fault in faults_of(reference):
         if fault != "integer-reward-truncation":
@@ -60,7 +63,7 @@ def test_every_variant_is_implemented_here(reference):
         pytest.param("float64", None, marks=SWEEP),
     ],
 )
-@pytest.mark.parametrize("reference", REFERENCES)
+@pytest.mark.parametrize("reference", IMPLEMENTED)
 def test_with_no_fault_it_passes(reference, dtype, max_steps):
     report = verdict(subject(reference), reference, dtype=dtype, max_steps=max_steps)
     assert report.passed, report

@@ -25,43 +25,70 @@ def patched(text, diff):
     return "\n".join(lines) + "\n"
 
 
-@pytest.mark.slow
-def test_the_page_adds_an_estimator_that_passes_every_shared_test(tmp_path):
-    for folder in ("tdref", "proofs", "tests", "docs"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    assert len(BLOCKS) == 6
+def followed(folder):
+    """Copy the project into `folder`, and make the page's changes there."""
+    for name in ("tdref", "proofs", "tests", "docs", ".ci"):
+        shutil.copytree(ROOT / name, folder / name)
+    for name in ("pyproject.toml", "mkdocs.yml", "README.md", "CHANGELOG.md"):
+        shutil.copy(ROOT / name, folder)
     for language, name, code in BLOCKS:
-        path = tmp_path / name
-        path.write_text(
-            code if language == "py" else patched(path.read_text("utf-8"), code), "utf-8"
-        )
+        path = folder / name
+        text = code if language == "py" else patched(path.read_text("utf-8"), code)
+        path.write_text(text, "utf-8")
 
-    folders = [f"tests/{name}" for name in ("estimators", "oracle", "proofs", "ties")]
+
+def passed_tests(folder, *options):
+    """Run pytest on the copy. All must pass."""
     done = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-v",
-            "-m",
-            "",
-            "-k",
-            "(bonus or X1) and not machine_code",
-            *folders,
-        ],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        [sys.executable, "-m", "pytest", "-v", *options],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(folder)},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stdout
+    return re.findall(r"::(test_\S+) PASSED", done.stdout)
+
+
+def test_the_page_says_how_many_files_it_touches():
+    assert f"That touches {len({name for _, name, _ in BLOCKS})} files" in PAGE
+
+
+def test_each_change_of_the_page_still_applies():
+    for language, name, code in BLOCKS:
+        if language == "diff":
+            before = (ROOT / name).read_text("utf-8")
+            added = len(patched(before, code).splitlines()) - len(before.splitlines())
+            assert added == len(re.findall(r"^\+", code, re.M))
+
+
+@pytest.mark.slow
+def test_the_new_estimator_gets_the_shared_tests_and_wrong_code_fails(tmp_path):
+    """The default tests that run on the new names, or that list every function or theorem."""
+    followed(tmp_path)
+    listings = "every_reference or every_theorem or every_fault or belongs_to or returns.md"
+    passed = " ".join(passed_tests(tmp_path, "-k", f"bonus or X1 or {listings}"))
     for test in (
-        "bonus_returns",
-        "theorem",
-        "estimator",
-        "each_layout",
-        "torch_compile",
-        "gradients",
+        "test_code_that_ignores_the_new_flag_fails[True]",
+        "test_code_that_ignores_the_new_flag_fails[False]",
+        "test_every_argument_varies_and_changes_the_expected_result[bonus_returns]",
+        "test_theorem[X1]",
+        "test_every_theorem_is_on_one_page",
     ):
-        assert re.search(rf"::test_{test}.* PASSED", done.stdout), test
+        assert test in passed
+
+
+@pytest.mark.sweep
+def test_every_default_test_still_passes(tmp_path):
+    followed(tmp_path)
+    assert passed_tests(tmp_path)
+
+
+@pytest.mark.sweep
+def test_the_new_estimator_passes_on_every_engine(tmp_path):
+    followed(tmp_path)
+    folders = [f"tests/{name}" for name in ("estimators", "oracle", "proofs", "ties")]
+    chosen = "(bonus or X1) and not machine_code"
+    passed = " ".join(passed_tests(tmp_path, "-m", "", "-k", chosen, *folders))
+    for test in ("estimator[bonus_returns]", "each_layout", "torch_compile", "gradients"):
+        assert f"test_{test}" in passed
