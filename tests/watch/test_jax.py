@@ -45,8 +45,10 @@ def new_gymnax(folder_with_new_gymnax, monkeypatch):
         sweep("dqn", "q_learning_targets", "max Q⁻(s′, ·)"),
         ("dqn, double, dueling, seeds", "double_q_targets", "Q⁻(s′, argmax Q(s′, ·))"),
         sweep("gymnasium_dqn", "q_learning_targets", "max Q⁻(s′, ·)"),
+        ("nnx_dqn", "q_learning_targets", "max Q⁻(s′, ·)"),
         sweep("twin_critics", "td3_targets", "min Q⁻(s′, a′)"),
         ("twin_critics, sac", "sac_targets", "α = 0.22313"),
+        sweep("twin_critics, sac, tfp", "sac_targets", "α = 0.22313"),
     ],
 )
 def test_a_right_script_passes(new_gymnax, script, reference, formula):
@@ -67,6 +69,7 @@ def test_a_right_script_passes(new_gymnax, script, reference, formula):
         sweep("ppo, broadcast", "shape-broadcast"),
         sweep("dqn, time limit is terminal", "truncation-as-termination"),
         ("gymnasium_dqn, target not stopped", "target-not-detached"),
+        sweep("nnx_dqn, time limit is terminal", "truncation-as-termination"),
         sweep("twin_critics, reversed actor", "actor-gradient-reversed"),
         sweep("twin_critics, sac, entropy sign", "entropy-wrong-sign"),
     ],
@@ -97,8 +100,8 @@ def test_an_optimiser_that_climbs_the_loss_does_not_pass():
 @pytest.mark.parametrize(
     ("module", "script", "reason"),
     [
-        ("unfollowed", "nnx_network", "The script imports Flax NNX"),
-        sweep("unfollowed", "plain_arrays", "ends in a `flax.linen.Dense`"),
+        ("unfollowed", "plain_arrays, equinox", "The script imports Equinox"),
+        sweep("unfollowed", "plain_arrays", "Flax's `Dense` or `Linear`"),
         sweep("unfollowed", "recurrent_network", "recurrent network (GRUCell)"),
         sweep("unfollowed", "network_in_a_loop", "inside `scan`"),
         sweep("unfollowed", "half_precision", "bfloat16"),

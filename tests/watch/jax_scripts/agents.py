@@ -307,6 +307,39 @@ def gymnasium_dqn(*changes):
         state, target_params = update(state, target_params, steps)
 
 
+def nnx_dqn(*changes):
+    """Its loss is a method of the network, and is given the whole batch."""
+    from flax import nnx
+
+    class Network(nnx.Module):
+        def __init__(self, rngs):
+            self.hidden, self.last = nnx.Linear(4, 32, rngs=rngs), nnx.Linear(32, 2, rngs=rngs)
+
+        def action_values(self, observation):
+            return self.last(nnx.relu(self.hidden(observation)))
+
+        def loss(self, steps, targets):
+            q = of_actions(self.action_values(steps.observation), steps.action)
+            return jnp.square(q - targets).mean()
+
+    network = Network(nnx.Rngs(0))
+    target_network = nnx.clone(network)
+    optimiser = nnx.Optimizer(network, optax.adam(3e-4), wrt=nnx.Param)
+
+    @nnx.jit
+    def update(network, target_network, optimiser, steps):
+        ends = steps.done if "time limit is terminal" in changes else steps.terminated
+        next_values = target_network.action_values(steps.next_observation).max(-1)
+        targets = steps.reward + GAMMA * (1 - ends) * next_values
+        optimiser.update(network, nnx.grad(Network.loss)(network, steps, targets))
+
+    batches = gymnasium_steps("CartPole-v1", lambda env, _: env.action_space.sample(), 32)
+    for count, steps in enumerate(batches):
+        update(network, target_network, optimiser, steps)
+        if count % 5 == 0:
+            nnx.update(target_network, nnx.state(network))
+
+
 def twin_critics(*changes):
     """TD3 on Gymnasium, or SAC. Both critics are one `vmap` over their parameters."""
     import distrax
@@ -319,6 +352,13 @@ def twin_critics(*changes):
         outputs = actor.apply(params, observation)
         if not is_sac:
             return 2 * jnp.tanh(outputs), 0.0
+        if "tfp" in changes:
+            from tensorflow_probability.substrates import jax as tfp
+
+            normal = tfp.distributions.MultivariateNormalDiag(outputs[..., :1], jnp.ones(1))
+            squashed = tfp.distributions.TransformedDistribution(normal, tfp.bijectors.Tanh())
+            action = squashed.sample(seed=key)
+            return 2 * action, squashed.log_prob(action)
         normal = distrax.MultivariateNormalDiag(outputs[..., :1], jnp.exp(outputs[..., 1:]))
         squashed = distrax.Transformed(normal, distrax.Block(distrax.Tanh(), 1))
         action, log_prob = squashed.sample_and_log_prob(seed=key)

@@ -11,6 +11,11 @@ import jax.numpy as jnp
 from tests.watch.jax_scripts.agents import Mlp, gymnasium_steps
 
 
+def _pretend_to_import(library):
+    if library:
+        sys.modules[library] = types.ModuleType(library)
+
+
 def _descend_for_ever(loss, params, batches=None):
     @jax.jit
     def update(params, observations):
@@ -21,14 +26,8 @@ def _descend_for_ever(loss, params, batches=None):
         params = update(params, observations)
 
 
-def nnx_network():
-    from flax import nnx
-
-    graph, state = nnx.split(nnx.Linear(4, 2, rngs=nnx.Rngs(0)))
-    _descend_for_ever(lambda state, x: nnx.merge(graph, state)(x).var(), state)
-
-
-def plain_arrays():
+def plain_arrays(library=None):
+    _pretend_to_import(library)
     _descend_for_ever(lambda weights, x: (x @ weights).var(), jnp.ones((4, 2)))
 
 
@@ -53,8 +52,7 @@ def half_precision():
 
 
 def other_environment(library=None):
-    if library:  # A stand-in, since the real one is a large install.
-        sys.modules[library] = types.ModuleType(library)
+    _pretend_to_import(library)
     network = Mlp(2)
     params = network.init(jax.random.key(0), jnp.zeros(4))
     _descend_for_ever(

@@ -43,13 +43,7 @@ class Patches:
                 if isinstance(vars(cls).get(name), FunctionType):
                     self.wrap(cls, name, hook)
 
-        def on_new_subclass(cls: type, **kwargs: object) -> None:
-            super(base, cls).__init_subclass__(**kwargs)  # type: ignore[arg-type]
-            wrap_methods(cls)
-
-        for cls in with_subclasses(base):
-            wrap_methods(cls)
-        base.__init_subclass__ = classmethod(on_new_subclass)  # type: ignore[assignment]
+        for_each_subclass(base, wrap_methods)
 
     @contextmanager
     def removed(self) -> Iterator[None]:
@@ -63,6 +57,18 @@ class Patches:
             for patch in patches:
                 setattr(patch.owner, patch.name, patch.replacement)
             self._patches = patches + self._patches
+
+
+def for_each_subclass(base: type, visit: Callable[[type], None]) -> None:
+    """Call `visit` on `base` and on every subclass, even one that is defined later."""
+
+    def on_new_subclass(cls: type, **kwargs: object) -> None:
+        super(base, cls).__init_subclass__(**kwargs)  # type: ignore[arg-type]
+        visit(cls)
+
+    for cls in with_subclasses(base):
+        visit(cls)
+    base.__init_subclass__ = classmethod(on_new_subclass)  # type: ignore[assignment]
 
 
 def with_subclasses(base: type) -> list[type]:

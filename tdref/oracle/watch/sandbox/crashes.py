@@ -29,7 +29,9 @@ _ABSOLUTE_PATH = re.compile(r"(?<![\w.])/[^\s'\",:]+")
 
 
 def describe_crash(error: BaseException) -> Crash:
-    message = traceback.format_exception_only(type(error), error)[-1].strip()
+    summary = traceback.TracebackException(type(error), error, None)
+    vars(summary)["__notes__"] = None  # JAX adds a note about its traceback to every error.
+    message = list(summary.format_exception_only())[-1].strip()
     errors = list(_with_causes(error))
     is_refusal = any(_REFUSAL.search(str(each)) for each in errors)
     is_file_error = is_refusal or isinstance(error, OSError | ImportError)

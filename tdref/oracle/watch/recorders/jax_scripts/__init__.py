@@ -5,7 +5,7 @@ the script, and adds a callback to the compiled program. The second is that call
 NumPy arrays on the *host* each time that the program runs.
 
     gymnax_environments, gymnax_episodes   plant rewards and episode ends, and record the steps
-    flax_networks, planted_calls           plant the outputs of `Dense` layers
+    flax_modules, modules, planted_calls   plant the outputs of linear layers
     distributions                          mark log-probabilities, and plant Gaussian samples
     gradients, loss_graph, updates         read what each loss asks of those outputs
     networks                               tell online networks from target networks

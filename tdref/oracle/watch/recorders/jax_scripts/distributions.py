@@ -80,6 +80,8 @@ class DistributionRecorder:
         for gaussian in (distributions.Normal, distributions.MultivariateNormalDiag):
             self._patches.wrap(gaussian, "sample", self._plant_sample)
             self._patches.wrap(gaussian, "experimental_sample_and_log_prob", self._plant_pair)
+            # A transformed distribution asks for the log-probability through this method.
+            self._patches.wrap(gaussian, "experimental_local_measure", self._plant_measure)
             self._patches.wrap(gaussian, "log_prob", self._plant_log_prob)
 
     def _mark_methods(self, base: type, **more_hooks: Callable[..., object]) -> None:
@@ -127,6 +129,15 @@ class DistributionRecorder:
         with self._planting.enter() as is_outermost:
             result = log_prob(gaussian, value, *args, **kw)
         return self._with_planted_log_prob(gaussian, value, result) if is_outermost else result
+
+    def _plant_measure(
+        self, method: PairMethod, gaussian: Gaussian, value: Array, *args: object, **kw: object
+    ) -> tuple[Array, object]:
+        with self._planting.enter() as is_outermost:
+            log_prob, tangent_space = method(gaussian, value, *args, **kw)
+        if is_outermost:
+            log_prob = self._with_planted_log_prob(gaussian, value, log_prob)
+        return log_prob, tangent_space
 
     def _plant_pair(
         self, method: PairMethod, gaussian: Gaussian, *args: object, **kw: object

@@ -24,7 +24,6 @@ from tdref.oracle.watch.recorders.patches import Patches
 
 Function = Callable[..., Tree]
 _BYTES_IN_FLOAT32 = 4
-_AXES_OF_QUANTILE_ERRORS = 2  # Huber's threshold is part of a quantile loss, so it must stay.
 
 
 class GradientRecorder:
@@ -62,7 +61,9 @@ class GradientRecorder:
     ) -> Array:
         """Both losses have the same target, but the linear part of Huber's loss would hide it."""
         errors = predictions if targets is None else predictions - targets
-        if self._is_paused() or jnp.ndim(errors) >= _AXES_OF_QUANTILE_ERRORS:
+        # Between pairs of quantiles, Huber's threshold is a part of the loss that is judged.
+        is_between_quantiles = jnp.ndim(errors) > 1 and min(jnp.shape(errors)[-2:]) > 1
+        if self._is_paused() or is_between_quantiles:
             return huber(predictions, targets, *args, **kwargs)
         self._log.note_huber_loss()
         return jnp.square(errors) / 2

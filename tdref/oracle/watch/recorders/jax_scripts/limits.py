@@ -8,7 +8,7 @@ from tdref.oracle.diagnose.report import Doubt
 from tdref.oracle.watch.report import USE_CHECK_OR_AUDIT
 from tdref.oracle.watch.user_code import source_location
 
-_NETWORK_LIBRARIES = {"flax.nnx": "Flax NNX", "equinox": "Equinox", "haiku": "Haiku"}
+_NETWORK_LIBRARIES = {"equinox": "Equinox", "haiku": "Haiku"}
 _ENVIRONMENT_LIBRARIES = {
     "brax": "Brax",
     "mujoco_playground": "MuJoCo Playground",
@@ -56,12 +56,12 @@ def no_known_environment(line: str) -> Doubt:
     )
 
 
-def no_planted_layer(line: str, uses_linen: bool) -> Doubt:
-    library = None if uses_linen else _first_imported(_NETWORK_LIBRARIES)
+def no_planted_layer(line: str, uses_flax: bool) -> Doubt:
+    library = None if uses_flax else _first_imported(_NETWORK_LIBRARIES)
     imports = f" The script imports {library}." if library else ""
     return _limit(
-        f"The gradient at {line} does not train a network that ends in a `flax.linen.Dense` "
-        f"layer.{imports} In a JAX script, tdref can follow only such networks."
+        f"The gradient at {line} does not train a network that ends in Flax's `Dense` or "
+        f"`Linear` layer.{imports} In a JAX script, tdref can follow only such networks."
     )
 
 

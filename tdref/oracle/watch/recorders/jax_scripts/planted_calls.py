@@ -24,7 +24,7 @@ from tdref.oracle.watch.recorders.jax_scripts.networks import (
     Networks,
     Place,
 )
-from tdref.oracle.watch.recorders.states import StateBatch, StateRecogniser, whole_rows
+from tdref.oracle.watch.recorders.states import Reading, StateBatch, StateRecogniser, whole_rows
 
 RowNumbers = NDArray[np.uint32]
 _REMEMBERED_CALLS = 64  # More than one loss makes.
@@ -34,7 +34,8 @@ class CallForm(NamedTuple):
     """What is known of a call while the script is traced."""
 
     layer: Layer
-    observation_size: int  # The inputs of a row are an observation, and then perhaps an action.
+    # Of each array in the module's first argument. An action may follow them in a row of inputs.
+    field_sizes: tuple[int, ...]
     dtype: np.dtype[np.floating]
 
 
@@ -67,7 +68,7 @@ class PlantedCalls:
         """`inputs` is [..., row, size]. `added` is what a dueling module adds to its advantages."""
         if added is not None and not is_state_value(added.reshape(-1, form.layer.width)):
             self._give_up(limits.not_a_dueling_sum())
-        batch = self._recognise(inputs.reshape(-1, inputs.shape[-1]), form.observation_size)
+        batch = self._recognise(inputs.reshape(-1, inputs.shape[-1]), form.field_sizes)
         mapped_shapes = [each.shape[:-2] for each in (inputs, added) if each is not None]
         shape = (*np.broadcast_shapes(weights.shape[:-1], *mapped_shapes), inputs.shape[-2])
         input_rows = np.arange(len(batch.keys)).reshape(inputs.shape[:-1])
@@ -105,15 +106,33 @@ class PlantedCalls:
                 return call.keys
         return None
 
-    def _recognise(self, rows: Floats, observation_size: int) -> StateBatch:
-        observations, extra = rows[:, :observation_size], rows[:, observation_size:]
-        readings = self.recogniser.readings(observations.shape, True, lambda: observations)
-        readings = [reading for reading in readings if len(reading.keys) == len(rows)]
-        recognised = [reading for reading in readings if self.recogniser.is_mostly_known(reading)]
-        reading = (recognised or readings or [whole_rows(observations)])[0]
-        if 0 < extra.shape[1] == len(self._history.environment.action_half_ranges):
-            reading = reading._replace(actions=extra.astype(float))
+    def _recognise(self, rows: Floats, field_sizes: tuple[int, ...]) -> StateBatch:
+        """The first argument is an observation, or else exactly one of its fields is."""
+        *fields, second_argument = np.split(rows, np.cumsum(field_sizes), axis=1)
+        first_argument = rows[:, : sum(field_sizes)]
+        reading = self._known_reading(first_argument)
+        possible_actions = [second_argument]
+        if reading is None and len(fields) > 1:
+            readings = [self._known_reading(field) for field in fields]
+            known = [each for each in readings if each]
+            if known and all(each.keys == known[0].keys for each in known):
+                reading = known[0]
+                others = zip(fields, readings, strict=True)
+                possible_actions += [field for field, each in others if each is None]
+        reading = reading or [*self._readings(first_argument), whole_rows(first_argument)][0]
+
+        action_size = len(self._history.environment.action_half_ranges)
+        actions = [each for each in possible_actions if 0 < each.shape[1] == action_size]
+        if len(actions) == 1:
+            reading = reading._replace(actions=actions[0].astype(float))
         return self.recogniser.begin_batch(reading)
+
+    def _readings(self, rows: Floats) -> list[Reading]:
+        readings = self.recogniser.readings(rows.shape, True, lambda: rows)
+        return [reading for reading in readings if len(reading.keys) == len(rows)]
+
+    def _known_reading(self, rows: Floats) -> Reading | None:
+        return next(filter(self.recogniser.is_mostly_known, self._readings(rows)), None)
 
     def _identify(
         self, layer: Layer, weights: Floats

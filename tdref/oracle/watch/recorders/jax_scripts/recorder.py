@@ -12,10 +12,12 @@ from tdref.oracle.diagnose.report import Doubt
 from tdref.oracle.watch.recorders.history import History
 from tdref.oracle.watch.recorders.jax_scripts import limits
 from tdref.oracle.watch.recorders.jax_scripts.distributions import DistributionRecorder
+from tdref.oracle.watch.recorders.jax_scripts.flax_modules import FlaxRecorder
 from tdref.oracle.watch.recorders.jax_scripts.gradients import GradientRecorder
 from tdref.oracle.watch.recorders.jax_scripts.gymnax_episodes import GymnaxEpisodes
 from tdref.oracle.watch.recorders.jax_scripts.host import HostFunction
 from tdref.oracle.watch.recorders.jax_scripts.markers import Markers
+from tdref.oracle.watch.recorders.jax_scripts.modules import ModuleTracer
 from tdref.oracle.watch.recorders.jax_scripts.planted_calls import PlantedCalls
 from tdref.oracle.watch.recorders.jax_scripts.updates import Update, UpdateLog
 from tdref.oracle.watch.recorders.patches import Patches
@@ -67,8 +69,11 @@ class JaxRecorder:
         distributions = DistributionRecorder(
             self._patches, self._calls, self._markers, self._is_paused
         )
+        tracer = ModuleTracer(self._calls, self._markers)
+        self._flax = FlaxRecorder(self._patches, tracer, self._is_paused, give_up)
         hooks = {
-            "flax.linen": self._hook_flax,
+            "flax.linen": self._flax.hook_linen,
+            "flax.nnx": self._flax.hook_nnx,
             "gymnax": self._hook_gymnax,
             "optax": gradients.hook_optax,
             "distrax": distributions.hook_distrax,
@@ -109,13 +114,6 @@ class JaxRecorder:
             changed_observations=self._calls.recogniser.changed_observations(),
             training_seconds=training_seconds,
             is_final=is_final,
-        )
-
-    def _hook_flax(self, linen: ModuleType) -> None:
-        from tdref.oracle.watch.recorders.jax_scripts.flax_networks import FlaxRecorder
-
-        self._flax = FlaxRecorder(
-            self._calls, self._markers, self._is_paused, self._listeners.give_up
         )
 
     def _hook_gymnax(self, gymnax: ModuleType) -> None:
