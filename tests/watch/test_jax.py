@@ -104,6 +104,7 @@ def test_an_optimiser_that_climbs_the_loss_does_not_pass():
         sweep("unfollowed", "plain_arrays", "Flax's `Dense` or `Linear`"),
         sweep("unfollowed", "recurrent_network", "recurrent network (GRUCell)"),
         sweep("unfollowed", "network_in_a_loop", "inside `scan`"),
+        sweep("unfollowed", "custom_last_layer", "has 32 outputs"),
         sweep("unfollowed", "half_precision", "bfloat16"),
         sweep("unfollowed", "other_environment, brax", "It imports Brax"),
         sweep("unfollowed", "other_environment", "gymnax or Gymnasium environment"),

@@ -45,6 +45,15 @@ def network_in_a_loop():
     )
 
 
+def custom_last_layer():
+    network = Mlp(32)
+    params = network.init(jax.random.key(0), jnp.zeros(4))
+    weights = jnp.linspace(-1, 2, 32)
+    _descend_for_ever(
+        lambda params, x: jnp.square(network.apply(params, x) @ weights).mean(), params
+    )
+
+
 def half_precision():
     network = nn.Dense(2, dtype=jnp.bfloat16)
     params = network.init(jax.random.key(0), jnp.zeros(4))

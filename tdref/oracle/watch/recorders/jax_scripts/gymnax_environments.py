@@ -71,6 +71,7 @@ class GymnaxRecorder:
         self._give_up = give_up
         self._tracing = _Tracing()
         self._hooked_classes: set[type] = set()
+        self._latest_core: Environment | None = None  # That was reset.
         self.has_traced_step = False
 
         episodes.has_time_limits = hasattr(Environment, "is_truncated")
@@ -104,6 +105,7 @@ class GymnaxRecorder:
     def _reset_core(self, reset: Method, env: Environment, *args: Tree, **kwargs: Tree) -> Tree:
         if self._tracing.is_inside_core:
             return reset(env, *args, **kwargs)
+        self._latest_core = env
         with self._inside("is_inside_core"):
             observation, state = reset(env, *args, **kwargs)
         return observation, TaggedState(state, jnp.array(Tag(), jnp.uint32))
@@ -159,7 +161,10 @@ class GymnaxRecorder:
             return result
         observation, state = jax.tree.map(jnp.asarray, result[0]), result[1]
         params = next((each for each in (*args[1:], *kwargs.values()) if _is_params(each)), None)
-        num_actions, half_ranges, limit = _describe(env, params)
+        described = env if hasattr(env, "action_space") else self._latest_core
+        if params is None:
+            params = getattr(env, "default_params", None) or self._latest_core.default_params
+        num_actions, half_ranges, limit = _describe(described, params)
         batch = tags.shape[:-1]
         tags, observation = HostFunction(self._episodes.reset, (num_actions,)).add_to_program(
             (tags, observation),
@@ -220,14 +225,12 @@ def _is_params(value: object) -> bool:
     return hasattr(value, "max_steps_in_episode")
 
 
-def _describe(env: Environment, params: EnvParams | None) -> tuple[int, Array, Array]:
+def _describe(env: Environment, params: EnvParams) -> tuple[int, Array, Array]:
     """The number of discrete actions, half the range of continuous ones, and the time limit."""
-    if params is None:
-        params = env.default_params
     space = env.action_space(params)
     limit = jnp.asarray(getattr(params, "max_steps_in_episode", 0))
     if not hasattr(space, "high"):
-        return int(space.n), jnp.zeros(1), limit
+        return int(getattr(space, "n", 0)), jnp.zeros(0), limit
     half_ranges = jnp.asarray(space.high) / 2 - jnp.asarray(space.low) / 2
     return 0, jnp.broadcast_to(half_ranges, space.shape).ravel(), limit
 

@@ -87,7 +87,7 @@ class GymnaxEpisodes:
         new_tags, shape = np.zeros_like(tags), tags.shape[:-1]
         leaves = jax.tree.leaves(observation)
         for index in np.ndindex(shape):
-            ranges = () if num_actions else tuple(half_ranges[index].tolist())
+            ranges = tuple(half_ranges[index].tolist())
             info = EnvironmentInfo(num_actions, ranges, int(limit[index]) or None)
             encodings = _encodings_at(leaves, index)
             environment = self._new_environment(Place(index, shape), info, encodings)

@@ -65,6 +65,14 @@ def no_planted_layer(line: str, uses_flax: bool) -> Doubt:
     )
 
 
+def custom_last_layer(line: str, width: int) -> Doubt:
+    return _limit(
+        f"The last `Dense` or `Linear` layer before the loss at {line} has {width} outputs, and "
+        "they are not values, atoms or quantiles. tdref cannot follow a network that ends in "
+        "another kind of layer, or a loss on a network's features."
+    )
+
+
 def recurrent_network(cell: str) -> Doubt:
     return _limit(
         f"The script calls a recurrent network ({cell}) at {calling_line()}. tdref can follow only "

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from tdref.oracle.watch.recorders.jax_scripts.gymnax_environments import GymnaxRecorder
 
 _SECONDS_PER_CALLBACK = 4e-4  # Roughly, on a typical processor.
+_NARROWEST_HIDDEN_LAYER = 16
+_KINDS_WITHOUT_TARGET = (GradientKind.UNSUPPORTED, GradientKind.LINEAR, GradientKind.COUPLED_ROWS)
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,8 @@ class JaxRecorder:
         networks = [each for each in self._calls.networks.all() if each.place.is_in_first_run(runs)]
         heads = [head for each in networks for head in (each.online, each.target) if head]
         updates = self._log.applied_updates(heads, is_final)
-        if line := _line_of_hand_written_policy(updates, history.environment):
-            self._listeners.give_up(limits.hand_written_policy(line))
+        if doubt := _why_unreadable(updates, history.environment):
+            self._listeners.give_up(doubt)
         other_runs = self._episodes.outside_first_run(runs)
         return Trace(
             environment=history.environment,
@@ -138,16 +140,24 @@ class JaxRecorder:
             self._listeners.give_up(limits.no_known_environment(line))
 
 
-def _line_of_hand_written_policy(updates: list[Update], environment: EnvironmentInfo) -> str | None:
-    """The loss of a Gaussian policy that is written by hand pulls at the actor's own outputs."""
-    if not environment.action_half_ranges or any(update.is_policy for update in updates):
-        return None
+def _why_unreadable(updates: list[Update], environment: EnvironmentInfo) -> Doubt | None:
+    """The judge would blame the form of the loss for what tdref could not plant."""
+    has_log_probs = any(update.is_policy for update in updates)
     for update in updates:
         for record in update.records:
-            may_be_actor = record.head is not None and not record.head.takes_actions
-            has_no_target = record.kind in (GradientKind.UNSUPPORTED, GradientKind.LINEAR)
-            if may_be_actor and (has_no_target or update.critic_gradients):
-                return update.line
+            head, has_no_target = record.head, record.kind in _KINDS_WITHOUT_TARGET
+            if head is None:
+                continue
+            is_wide = (
+                head.width >= _NARROWEST_HIDDEN_LAYER and head.width != environment.num_actions
+            )
+            if has_no_target and is_wide:
+                return limits.custom_last_layer(update.line, head.width)
+            # A Gaussian policy that is written by hand pulls at the actor's own outputs.
+            may_be_actor = environment.action_half_ranges and not head.takes_actions
+            is_pulled = update.critic_gradients or record.kind is GradientKind.UNSUPPORTED
+            if may_be_actor and is_pulled and not has_log_probs:
+                return limits.hand_written_policy(update.line)
     return None
 
 
