@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeGuard
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tdref.oracle.watch.recorders.jax_scripts.host import HostFunction, Tree
@@ -94,10 +95,10 @@ class ModuleTracer:
             # The outer module may have got a whole batch of transitions, and passed on a field.
             is_field = any(first is leaf for leaf in jax.tree.leaves(outer.observation))
             return _Inputs(first, action) if is_field else outer
-        leaves = jax.tree.leaves(first)
-        if not leaves or not all(map(_is_array, leaves)):
+        fields = _arrays_in(first)
+        if not fields:
             return None
-        if action is not None and action.shape == leaves[0].shape:
+        if action is not None and action.shape == fields[0].shape:
             return None  # They may be states and next states. An inner module will get one of them.
         features, their_observation = self._tracing.features
         return _Inputs(their_observation if first is features else first, action)
@@ -135,8 +136,8 @@ class ModuleTracer:
         added: Array | None = None,
     ) -> Array:
         rows = math.prod(output.shape[:-1])
-        parts = jax.tree.leaves(inputs.observation)
-        if not output.size or any(part.size % rows for part in parts):
+        parts = [part for part in _arrays_in(inputs.observation) if rows and part.size % rows == 0]
+        if not parts:
             return output
         sizes = tuple(part.size // rows for part in parts)
         if inputs.action is not None and inputs.action.size % rows == 0:
@@ -155,10 +156,16 @@ class ModuleTracer:
         return planted.output
 
 
+def _arrays_in(argument: Tree) -> list[Array]:
+    return [leaf for leaf in jax.tree.leaves(argument) if _is_array(leaf) and leaf.size]
+
+
 def _is_array(value: object) -> TypeGuard[Array]:
     """Of JAX or of NumPy. A random key does not count."""
-    dtype = getattr(value, "dtype", None) if hasattr(value, "ndim") else None
-    return dtype is not None and not jnp.issubdtype(dtype, jax.dtypes.prng_key)
+    if not isinstance(value, Array | np.ndarray | np.generic):
+        return False
+    is_old_key = value.dtype == np.uint32 and value.shape == (2,)
+    return not (is_old_key or jnp.issubdtype(value.dtype, jax.dtypes.prng_key))
 
 
 def _is_float_array(value: object) -> TypeGuard[Array]:
