@@ -37,6 +37,8 @@ from tdref.oracle.watch.trace import Event, GradientKind, GradientRecord, Head, 
 # More than a script gathers for one step of its optimiser.
 _MOST_GRADIENTS_WITHOUT_A_CHANGE = 300
 _MOST_GRADIENTS_WITHOUT_A_STEP = 20  # A script may call its update on dummy data, to compile it.
+# The first updates cannot show whether there is a target network, since it has not fallen behind.
+_UPDATES_UNTIL_TARGETS_LAG = 4
 
 # Makes a record, given 1 if the optimiser goes down the gradient and −1 if it goes up.
 _Reader = Callable[[int], GradientRecord | None]
@@ -163,6 +165,9 @@ class UpdateLog:
         unfinished_rounds = {
             update.round for each in self._trainings.values() for update in each.pending.values()
         }
+        for training in self._trainings.values():
+            if len(training.applied) < _UPDATES_UNTIL_TARGETS_LAG and not is_final:
+                unfinished_rounds.update(update.round for update in training.applied)
         kept = [update for update in kept if update.round not in unfinished_rounds]
         # An actor's weights are compared with the critic's targets for the same steps.
         kept = [each for each in kept if not (each.round in incomplete_rounds and each.is_policy)]
