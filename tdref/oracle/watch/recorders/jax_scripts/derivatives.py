@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, grad
 
 from tdref.oracle.watch.recorders.gradient_reading import random_probe
-from tdref.oracle.watch.recorders.jax_scripts.loss_graph import LossGraph, Operation, Slot
+from tdref.oracle.watch.recorders.jax_scripts.loss_graph import LossGraph, LossOperation, Slot
 from tdref.oracle.watch.recorders.jax_scripts.markers import MarkerKind
 
 BySlot = dict[Slot, Array]
@@ -52,7 +52,7 @@ class GroupArrays(NamedTuple):
 class LossDerivatives:
     def __init__(self, graph: LossGraph) -> None:
         self._graph = graph
-        self.groups: dict[tuple[Role, object], list[Operation]] = {}
+        self.groups: dict[tuple[Role, object], list[LossOperation]] = {}
         for operation in graph.markers_behind(graph.loss):
             if role := self._role_of(operation):
                 self.groups.setdefault((role, operation.marker), []).append(operation)
@@ -108,7 +108,7 @@ class LossDerivatives:
 
         return grad(sum_of_versions)([graph.values[slot] for slot in graph.parameters])
 
-    def _role_of(self, operation: Operation) -> Role | None:
+    def _role_of(self, operation: LossOperation) -> Role | None:
         if _is_head(operation):
             if self._graph.is_trained(operation.inputs[_WEIGHTS]):
                 return Role.TRAINED_HEAD
@@ -119,11 +119,11 @@ class LossDerivatives:
         is_fresh = self._trained_heads_behind(operation.inputs[_ACTIONS])
         return Role.FRESH_LOG_PROB if is_fresh else Role.STORED_LOG_PROB
 
-    def _actors_behind(self, operation: Operation) -> list[Operation]:
+    def _actors_behind(self, operation: LossOperation) -> list[LossOperation]:
         """The trained heads behind a critic's actions, or behind a log-probability."""
         return self._trained_heads_behind(operation.inputs[_INPUTS if _is_head(operation) else 0])
 
-    def _trained_heads_behind(self, slot: Slot) -> list[Operation]:
+    def _trained_heads_behind(self, slot: Slot) -> list[LossOperation]:
         heads = []
         for operation in self._graph.markers_behind(slot):
             if not _is_head(operation):
@@ -136,7 +136,7 @@ class LossDerivatives:
         groups = [calls for (role, _), calls in self.groups.items() if role in roles]
         return [call.outputs[0] for calls in groups for call in calls]
 
-    def _row_numbers(self, heads: list[Operation]) -> list[Array]:
+    def _row_numbers(self, heads: list[LossOperation]) -> list[Array]:
         return [self._graph.values[head.inputs[_ROW_NUMBERS]] for head in heads]
 
     def _probe(self, slots: list[Slot]) -> BySlot:
@@ -161,7 +161,7 @@ class LossDerivatives:
         strongest = jax.tree.map(lambda each: (each == largest).astype(each.dtype), off_diagonal)
         return [times_ones, times_probe, hessian_times(strongest)]
 
-    def _square_results(self, marker: Operation) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    def _square_results(self, marker: LossOperation) -> tuple[tuple[str, tuple[int, ...]], ...]:
         results = [
             (operation.name, jnp.shape(self._graph.values[operation.outputs[0]]))
             for operation in self._graph.operations_after(marker)
@@ -169,5 +169,5 @@ class LossDerivatives:
         return tuple((name, shape) for name, shape in results if len(set(shape)) < len(shape))
 
 
-def _is_head(operation: Operation) -> bool:
+def _is_head(operation: LossOperation) -> bool:
     return operation.marker is not None and operation.marker.kind is MarkerKind.HEAD

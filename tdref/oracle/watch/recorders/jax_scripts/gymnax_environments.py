@@ -52,7 +52,7 @@ class TaggedState:
         return TaggedState(self.untagged.replace(**changes), self.tag)
 
 
-class _Tracing(threading.local):
+class _TracedEnvironment(threading.local):
     is_inside_wrapper = False
     is_inside_core = False
 
@@ -69,7 +69,7 @@ class GymnaxRecorder:
         self._episodes = episodes
         self._is_inside_gymnasium = is_inside_gymnasium
         self._give_up = give_up
-        self._tracing = _Tracing()
+        self._tracing = _TracedEnvironment()
         self._hooked_classes: set[type] = set()
         self._latest_core: Environment | None = None  # That was reset.
         self.has_traced_step = False

@@ -24,7 +24,7 @@ _INLINED_CALLS = ("jit", "pjit", "checkpoint", "remat2")
 
 
 @dataclass(frozen=True, eq=False)
-class Operation:
+class LossOperation:
     equation: JaxprEqn
     inputs: list[Slot]
     outputs: list[Slot]
@@ -66,7 +66,7 @@ class LossGraph:
     ) -> None:
         self._marker_at = marker_at
         self._new_slots = count()
-        self._operations: list[Operation] = []
+        self._operations: list[LossOperation] = []
         self.values: dict[Slot, Array] = {}
         self.parameters = [self._slot_holding(each) for each in parameters]
         self.results = self._inline(jaxpr, self.parameters)
@@ -74,12 +74,12 @@ class LossGraph:
         self._operations = self._needed_for(self.results)
 
         self._sources = {slot: frozenset([slot]) for slot in self.parameters}
-        self._marked: dict[Slot, Operation] = {}
+        self._marked: dict[Slot, LossOperation] = {}
         for operation in self._operations:
             self.values |= operation.evaluate([self.values[slot] for slot in operation.inputs])
             self._pass_on_sources(operation)
 
-    def markers_behind(self, *slots: Slot) -> list[Operation]:
+    def markers_behind(self, *slots: Slot) -> list[LossOperation]:
         """The markers among the sources of these slots, in the order of their calls."""
         return [
             self._marked[slot] for slot in sorted(self._sources_of(slots)) if slot in self._marked
@@ -88,7 +88,7 @@ class LossGraph:
     def is_trained(self, slot: Slot) -> bool:
         return not self._sources_of([slot]).isdisjoint(self.parameters)
 
-    def operations_after(self, marker: Operation) -> list[Operation]:
+    def operations_after(self, marker: LossOperation) -> list[LossOperation]:
         """The operations between a marker and the loss that its gradient passes through."""
         return [
             operation
@@ -96,7 +96,7 @@ class LossGraph:
             if operation is not marker and marker.outputs[0] in self._sources_of(operation.outputs)
         ]
 
-    def operation_hiding_markers(self) -> Operation | None:
+    def operation_hiding_markers(self) -> LossOperation | None:
         """A loop or a branch that the loss needs, with a marker inside."""
         needed = self._needed_for([self.loss])
         return next((each for each in needed if self._has_marker_inside(each.equation)), None)
@@ -132,11 +132,11 @@ class LossGraph:
                 outputs = self._inline(equation.params["jaxpr"], inputs)
             else:
                 outputs = [next(self._new_slots) for _ in equation.outvars]
-                self._operations.append(Operation(equation, inputs, outputs, marker))
+                self._operations.append(LossOperation(equation, inputs, outputs, marker))
             slots.update(zip(equation.outvars, outputs, strict=True))
         return [slot_of(atom) for atom in jaxpr.outvars]
 
-    def _needed_for(self, slots: Iterable[Slot]) -> list[Operation]:
+    def _needed_for(self, slots: Iterable[Slot]) -> list[LossOperation]:
         wanted, needed = set(slots), []
         for operation in reversed(self._operations):
             if not wanted.isdisjoint(operation.outputs):
@@ -144,7 +144,7 @@ class LossGraph:
                 wanted.update(operation.inputs)
         return needed[::-1]
 
-    def _pass_on_sources(self, operation: Operation) -> None:
+    def _pass_on_sources(self, operation: LossOperation) -> None:
         if operation.marker:
             (slot,) = operation.outputs
             self._marked[slot], self._sources[slot] = operation, frozenset([slot])

@@ -43,7 +43,7 @@ class _PlantedLayer(NamedTuple):
 
 
 @dataclass
-class _Tracing(threading.local):
+class _TracedModule(threading.local):
     """The outermost module call that is being traced."""
 
     inputs: _Inputs | None = None
@@ -56,7 +56,7 @@ class ModuleTracer:
     def __init__(self, calls: PlantedCalls, markers: Markers) -> None:
         self._calls = calls
         self._markers = markers
-        self._tracing = _Tracing()
+        self._tracing = _TracedModule()
 
     @property
     def layers_so_far(self) -> int:
