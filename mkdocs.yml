@@ -58,6 +58,7 @@ nav:
   - Test your code:
       - Which command to use: which.md
       - "A script: tdref watch": watch.md
+      - "Tables, old Gym and notebooks": watch-tables.md
       - "A function: tdref check": check.md
       - "A rollout: tdref audit": audit.md
       - Fault catalogue: faults.md

@@ -54,6 +54,7 @@ def test_an_install_changes_no_pin_and_runs(python, pins, source, tmp_path):
 
     demo = run("tdref", "demo")
     assert "truncation-as-termination" in demo.stdout and not demo.stderr
+    assert "next-action-redrawn" in demo.stdout
     (tmp_path / "mine.py").write_text(SUBJECT)
     assert "matches" in run("tdref", "check", "mine.py:corrected_gae", "--against", "gae").stdout
     np.savez(tmp_path / "rollout.npz", **ROLLOUT)

@@ -11,7 +11,7 @@ from contextlib import redirect_stdout
 from tdref.oracle.diagnose.console import spell_out_on
 
 COMMANDS = {
-    "demo": "check a faulty GAE, then the corrected one",
+    "demo": "find a bug in a GAE function, and one in a Sarsa script",
     "check": "test a function against a reference",
     "watch": "test a training script as it is",
     "audit": "test the advantages or returns saved from a real run",

@@ -20,6 +20,7 @@ def test_the_demo_finds_the_fault_and_passes_the_fix(capsys):
     output = capsys.readouterr().out
     assert "truncation-as-termination" in output
     assert "corrected_gae matches tdref.gae" in output
+    assert "sarsa.py does not match tdref.sarsa" in output and "next-action-redrawn" in output
 
 
 @pytest.mark.parametrize(

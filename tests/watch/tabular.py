@@ -140,6 +140,8 @@ def n_step(*bugs, n=3):
             following, reward, terminated, truncated = play(env, action)
             done, next_action = terminated or truncated, explore(q[following])
             window.append((state, action, reward))
+            if done and len(window) < n and "short episodes lost" in bugs:
+                break
             while len(window) == n or (done and window and "not flushed" not in bugs):
                 power = 1 if "not powered" in bugs else n if "short window" in bugs else len(window)
                 target = sum(gamma**k * row[2] for k, row in enumerate(window))
@@ -207,9 +209,10 @@ def monte_carlo(*bugs):
             episode.append((state, action, reward))
             state, done = following, terminated or truncated
         for t, (state, action, reward) in reversed(list(enumerate(episode))):
-            total = reward + gamma * total
+            later, total = total, reward + gamma * total
             if "every visit" in bugs:
-                q[state][action] += 0.1 * (total - q[state][action])
+                target = later if "own reward lost" in bugs else total
+                q[state][action] += 0.1 * (target - q[state][action])
             elif (state, action) not in [row[:2] for row in episode[:t]]:
                 returns[state, action].append(total)
                 q[state][action] = np.mean(returns[state, action])

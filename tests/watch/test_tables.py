@@ -77,6 +77,8 @@ WRONG = cases(
         (pairs, ["ends lost"], ["last-step-not-updated"]),
         (double, ["as plain"], ["double-q-as-plain"]),
         (n_step, ["not flushed"], ["n-step-tail-not-flushed"]),
+        (n_step, ["short episodes lost"], ["n-step-tail-not-flushed"]),
+        (monte_carlo, ["every visit", "own reward lost"], ["reward-off-by-one"]),
         (n_step, ["not powered"], ["n-step-gamma-not-powered"]),
         (n_step, ["short window"], ["n-step-short-window-discount"]),
         (with_traces, ["no gamma"], ["decay-missing-gamma"]),

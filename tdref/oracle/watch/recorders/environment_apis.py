@@ -11,6 +11,7 @@ Neither library is imported here: a script may have only one of them, or none.
 
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cache
 from numbers import Real
 from types import ModuleType
 from typing import NamedTuple
@@ -77,7 +78,12 @@ def first_observation(reset_result: object) -> object:
 
 def is_a(value: object, class_name: str) -> bool:
     """Whether `value` is of the class with this dotted name in Gymnasium or in `gym`."""
-    return any(isinstance(value, _attribute(library, class_name)) for library in _libraries())
+    return _derives_from(type(value), class_name)
+
+
+@cache
+def _derives_from(kind: type, class_name: str) -> bool:
+    return any(issubclass(kind, _attribute(library, class_name)) for library in _libraries())
 
 
 def resets_itself(env: object) -> bool:
@@ -123,7 +129,7 @@ def _libraries() -> list[ModuleType]:
 
 
 def _attribute(library: ModuleType, dotted_name: str) -> type | tuple[()]:
-    """If the library lacks that class, the empty tuple, of which nothing is an instance."""
+    """If the library lacks that class, the empty tuple, from which no class derives."""
     value: object = library
     for name in dotted_name.split("."):
         value = getattr(value, name, ())

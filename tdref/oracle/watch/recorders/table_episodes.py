@@ -32,6 +32,8 @@ class TableSchedule:
         turn, short_length = len(earlier) % 3, self._random.randint(*_SHORT_LENGTHS)
         if turn == 1 and time_limit:
             self._length, self._end = short_length, _TIME_LIMIT
+        elif len(earlier) % _FEWEST_EPISODES == 2:  # Too short to fill an n-step window.
+            self._length = self._random.randint(1, 2)
         elif turn == 2 and not _real_terminations(earlier[-_FEWEST_EPISODES:]):
             self._length = short_length
 

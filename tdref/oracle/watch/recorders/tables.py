@@ -38,7 +38,7 @@ _MOST_STEPS_WITHOUT_TABLE = 6000
 _MOST_STEPS_AFTER_A_TABLE = 600  # What follows the training is nearly always an evaluation.
 _FEWEST_EPISODES_WITHOUT_TABLE = 6
 _MOST_STEPS_OF_AN_EPISODE = 10_000  # The script ignores every end.
-_MOST_FAST_FORWARD_STEPS = 12_000  # About half a second.
+_MOST_FAST_FORWARD_STEPS = 6000  # About half a second.
 _MOST_AGENTS_PER_CALL_STACK = 3  # More are probably repetitions of one experiment.
 # A script may be very slow, or may wait for ever for a key or a window. Then the clock must decide.
 _MOST_CPU_SECONDS_WITHOUT_TABLE = 5.0

@@ -55,7 +55,8 @@ class TableFindings:
 
     def _add_faults_inside_episodes(self) -> None:
         if faults := self._method.faults:
-            example = compare(self._run, self._method.corrected()).unexplained
+            corrected = compare(self._run, self._method.corrected())
+            example = corrected.unexplained or next(iter(corrected.examples.values()), None)
             for name in faults:
                 self._add_fault(name, example)
         if self._method.traces and self._method.traces.cut is Cut.IF_NOT_GREEDY_AFTER_UPDATE:
@@ -75,18 +76,24 @@ class TableFindings:
                 if name == "last-step-not-updated" and terminations.updated is Updated.ALL:
                     name = "truncation-drops-step" if End.TERMINATION in handling_of else name
                 self._add_fault(name, comparison.examples.get(end))
-        if skipped := self._run.skipped_episodes:
+        if (skipped := self._run.skipped_episodes) and self._run.lag:
             is_one_step = self._method.n == 1
             self._add_fault("last-step-not-updated" if is_one_step else "n-step-tail-not-flushed")
             report.rows.append(
                 f"an episode that ends after {len(skipped[0].steps)} of the {self._run.lag + 1} "
                 "steps that the first update needs\n  changes nothing in the table"
             )
+            if skipped[0].steps[-1].is_artificial_end and len(report.faults) == 1:
+                report.hints.append(
+                    "tdref ended that episode early. If no real episode is shorter than "
+                    f"{self._run.lag + 1} steps, this fault does no harm."
+                )
         if EndHandling(Successor.FINAL) in comparison.lenient_handlings.get(End.BOTH, ()):
             self._add_fault("terminal-bootstrap", comparison.examples.get(End.BOTH))
 
         if any(handling.replaces_reward for handling in handling_of.values()):
-            report.notes.append("At an episode's end, the script uses a reward of its own.")
+            remark = "At an episode's end, the script uses a reward of its own."
+            (report.hints if report.faults else report.notes).append(remark)
         if any(handling.assigns for handling in handling_of.values()):
             report.notes.append("At an episode's end, the entry is set to its target, with α = 1.")
         unclear = comparison.lenient_handlings.get(End.UNCLEAR, [])

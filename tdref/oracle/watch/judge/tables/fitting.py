@@ -113,7 +113,11 @@ class PlainUpdates:
         """[update, choice] TD errors."""
         rewards = self.run.rewards * method.reward_scale + method.reward_shift
         if self.n is None:
-            return steps.error(self._returns(rewards, method.gamma)[self.steps], self.old)[:, None]
+            returns = self._returns(rewards, method.gamma)
+            targets = returns[self.steps]
+            if method.skips_own_reward:
+                targets = np.where(self.steps < self.last_steps, returns[self.steps + 1], 0)
+            return steps.error(targets, self.old)[:, None]
         total = np.zeros(len(self.steps))
         for delay in reversed(range(self.n)):
             total = steps.td_target(rewards[self.steps + delay], total, method.gamma, False)
@@ -185,8 +189,8 @@ def _outlines(run: TrainingRun) -> Iterator[TableMethod]:
     """Methods of which only the timing is decided."""
     outline = TableMethod(methods.TAKEN, 1.0, constant(1.0, 0))
     if run.lag is None:
-        for first_visits_only in (True, False):
-            yield outline._replace(n=None, first_visits_only=first_visits_only)
+        for is_late, first_only in product((False, True), (True, False)):
+            yield outline._replace(n=None, first_visits_only=first_only, skips_own_reward=is_late)
         return
     # A script may wait one more step, until it has played the action that Sarsa needs.
     lengths = [n for n in (run.lag + 1, run.lag) if n]

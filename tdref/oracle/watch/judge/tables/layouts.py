@@ -125,12 +125,13 @@ def _dictionary_layouts(sources: Sequence[RecordedTable], axis: ActionAxis) -> I
     columns = list(dict.fromkeys(action for _, action in pairs))
     if axis is not ActionAxis.NONE and len(columns) < 2:
         return
+    column_of = {action: column for column, action in enumerate(columns)}
     blank_row = len(rows)  # It stands for every state that is not in the dictionary.
     entries = np.full((len(sources), blank_row + 1, len(columns)), np.nan)
     entries[:, blank_row] = sources[0].default
     cells = []
     for table, (source, its_labels) in enumerate(zip(sources, labels, strict=True)):
-        index = [(table, rows[state], columns.index(action)) for state, action in its_labels]
+        index = [(table, rows[state], column_of[action]) for state, action in its_labels]
         cells.append(np.ravel_multi_index(tuple(np.transpose(index)), entries.shape))
         entries.flat[cells[-1]] = source.initial
 

@@ -115,6 +115,7 @@ class TableMethod(NamedTuple):
     reward_shift: float = 0.0
     uses_own_state: bool = False  # A fault: it bootstraps from s instead of s′.
     discounts_once: bool = False  # A fault: γ in place of γⁿ.
+    skips_own_reward: bool = False  # A fault: a Monte Carlo return begins one step late.
 
     @property
     def is_watkins(self) -> bool:
@@ -127,6 +128,7 @@ class TableMethod(NamedTuple):
         has_fault = {
             self.bootstrap.fault: True,
             "wrong-successor": self.uses_own_state,
+            "reward-off-by-one": self.skips_own_reward,
             "n-step-gamma-not-powered": self.discounts_once,
             "trace-not-reset": traces.survive_terminations or traces.survive_time_limits,
             "watkins-trace-not-cut": self.is_watkins and traces.cut is Cut.NEVER,
@@ -145,7 +147,11 @@ class TableMethod(NamedTuple):
                 traces.kind, traces.lam, Cut.IF_NOT_GREEDY if is_miscut else traces.cut
             )
         return self._replace(
-            bootstrap=bootstrap, traces=traces, uses_own_state=False, discounts_once=False
+            bootstrap=bootstrap,
+            traces=traces,
+            uses_own_state=False,
+            discounts_once=False,
+            skips_own_reward=False,
         )
 
     @property

@@ -98,16 +98,17 @@ def compare(run: TrainingRun, method: TableMethod, end_rewards: Sequence[float] 
 
 def _compare_end(replay: "_Replay", end: End, comparison: Comparison, replaces: bool) -> None:
     every_handling = end_handlings(end, comparison.method, replaces)
+    right = every_handling[0]._replace(replaces_reward=replaces)
     if end in _LENIENT_ENDS:
         handling = next(filter(replay.matches, every_handling), None)
         comparison.lenient_handlings.setdefault(end, []).append(handling)
-        is_right = handling == every_handling[0]
+        is_right = handling in (every_handling[0], right)
     else:
         remaining = comparison.handlings.get(end, every_handling)
         comparison.handlings[end] = list(filter(replay.matches, remaining))
-        is_right = every_handling[0] in comparison.handlings[end]
+        is_right = right in comparison.handlings[end]
     if not is_right and end not in comparison.examples:
-        comparison.examples[end] = replay.difference(every_handling[0])
+        comparison.examples[end] = replay.difference(right)
 
 
 class _Replay:
@@ -262,8 +263,9 @@ class _Replay:
             power = 1 if method.discounts_once else last - k + 1
             if its_handling.discounts_by_n:
                 power = method.n or power
+            rewards = sums[last].get(k + method.skips_own_reward, 0 * sums[last][last])
             target = control_steps.m_step_target(
-                sums[last][k], next_value, method.gamma, power, terminated=False
+                rewards, next_value, method.gamma, power, terminated=False
             )
             cell = self._cells[k]
             old = new.get(cell, self._flat.item(cell))

@@ -129,7 +129,7 @@ class TrainingRun:
         idle = [episode for episode in idle if episode.line in lines]
         if not self.lag or any(len(episode.steps) > self.lag for episode in idle):
             return []
-        return [episode for episode in idle if not episode.steps[-1].is_artificial_end]
+        return sorted(idle, key=lambda episode: episode.steps[-1].is_artificial_end)
 
     def _lag(self) -> int | None:
         first_changes = (

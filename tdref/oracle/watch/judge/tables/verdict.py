@@ -54,10 +54,10 @@ def judge_tables(trace: TableTrace, options: WatchOptions) -> Watch:
         report.doubts.append(_why_nothing_was_followed(trace))
         return report
 
-    attempts = [_explain((table,), trace, options) for table in trace.tables]
-    unexplained = [each.sources[0] for each in attempts if not each.is_explained]
-    pairs = [pair for pair in combinations(unexplained, 2) if _take_turns(*pair)]
-    attempts = [_explain(pair, trace, options) for pair in pairs] + attempts
+    pairs = [pair for pair in combinations(trace.tables, 2) if _take_turns(*pair)]
+    attempts = [_explain(pair, trace, options) for pair in pairs]
+    paired = {source for each in attempts if each.is_explained for source in each.sources}
+    attempts += [_explain((each,), trace, options) for each in trace.tables if each not in paired]
 
     chosen = [each for each in attempts if each.is_explained]
     for attempt in sorted(attempts, key=lambda each: each.progress, reverse=True):
