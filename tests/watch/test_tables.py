@@ -149,6 +149,17 @@ def test_each_agent_of_a_script_is_judged():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("episodes", "verdict"), [(20, "inconclusive"), (1000, "pass")])
+def test_a_crash_is_reported_and_spoils_only_an_unfinished_recording(episodes, verdict):
+    def script():
+        one_step(make=Grid, episodes=episodes)
+        raise KeyError("scores")
+
+    report = report_of(script)
+    assert report.verdict == verdict and "KeyError: 'scores'" in words(report)
+
+
+@pytest.mark.slow
 def test_a_table_is_found_in_a_script_that_imports_torch():
     def script():
         import torch

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tdref.oracle.watch.planted import Floats
+from tdref.oracle.watch.sandbox.messages import Crash
 from tdref.oracle.watch.trace import ScriptNumbers
 
 Label = Hashable
@@ -59,3 +60,4 @@ class TableTrace:
     has_parallel_episodes: bool
     other_library: str | None  # An imported library of networks that tdref cannot follow.
     stopped_at: str | None  # Where tdref stopped the script. None if it ended by itself.
+    crash: Crash | None  # One that came after a table had been recorded in full.

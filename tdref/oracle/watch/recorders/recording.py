@@ -26,7 +26,7 @@ from tdref.oracle.watch.recorders.patches import Patches
 from tdref.oracle.watch.recorders.script_numbers import collect_numbers
 from tdref.oracle.watch.recorders.seeding import seed_random_generators
 from tdref.oracle.watch.recorders.tables import TableRecorder
-from tdref.oracle.watch.sandbox.messages import Progress
+from tdref.oracle.watch.sandbox.messages import Crash, Progress
 from tdref.oracle.watch.trace import ScriptNumbers, Trace
 
 if TYPE_CHECKING:
@@ -93,11 +93,11 @@ class Recording:
             wrapt.register_post_import_hook(self._hook_torch, "torch")
             wrapt.register_post_import_hook(self._hook_jax, "jax")
 
-    def finish(self) -> None:
+    def finish(self, crash: Crash | None) -> None:
         """Call this when the script has ended."""
         self._history.read_from_workers()
         self._send(Progress(self._history.step_count, self._backward_passes))
-        self._tables.finish()
+        self._tables.finish(crash)
         self._send_trace(is_final=True)
 
     def become_worker(self, number: int) -> None:

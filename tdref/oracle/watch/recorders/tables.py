@@ -26,6 +26,7 @@ from tdref.oracle.watch.recorders.script_numbers import collect_numbers
 from tdref.oracle.watch.recorders.table_changes import FollowedContainer, NotATable, label_of
 from tdref.oracle.watch.recorders.table_episodes import TERMINATION, TableSchedule, is_enough
 from tdref.oracle.watch.recorders.table_search import VariablePath, find_containers, user_frames
+from tdref.oracle.watch.sandbox.messages import Crash
 from tdref.oracle.watch.table_trace import Episode, Label, RecordedTable, TableStep, TableTrace
 from tdref.oracle.watch.trace import ScriptNumbers
 from tdref.oracle.watch.user_code import source_location
@@ -165,9 +166,13 @@ class TableRecorder:
             self._send_trace(stopped_at=self._current_line())
         self.is_active = False
 
-    def finish(self) -> None:
-        """Call this when the script has ended."""
+    def finish(self, crash: Crash | None) -> None:
+        """Call this when the script has ended. The parent explains an early crash."""
         with self._lock:
+            if crash:
+                if self._recorded:
+                    self._send_trace(stopped_at=None, crash=crash)
+                return
             if self._fast_forward_steps is None:
                 self._finish_episode()
                 self._recognise_tables([])
@@ -274,6 +279,7 @@ class TableRecorder:
             is_over = self._fast_forward_steps > _MOST_FAST_FORWARD_STEPS
         else:
             is_over = len(self._episodes[-1].steps) > _MOST_STEPS_OF_AN_EPISODE
+            is_over |= self._has_parallel_episodes and self.steps_taken > _MOST_STEPS_AFTER_A_TABLE
         is_searching = not any(each.changes for each in self._followed if each.numbers)
         is_slow = self._last_step_at - self._search_started_at > _MOST_CPU_SECONDS_WITHOUT_TABLE
         episodes = len(self._episodes) - self._first_episode_of_search
@@ -301,7 +307,7 @@ class TableRecorder:
         code, line_number = self._stack[0]
         return source_location(code.co_filename, line_number)
 
-    def _send_trace(self, stopped_at: str | None) -> None:
+    def _send_trace(self, stopped_at: str | None, crash: Crash | None = None) -> None:
         if self._has_sent:
             return
         self._has_sent = True
@@ -313,6 +319,7 @@ class TableRecorder:
             has_parallel_episodes=self._has_parallel_episodes,
             other_library=next((name for name in _OTHER_LIBRARIES if name in sys.modules), None),
             stopped_at=stopped_at,
+            crash=crash,
         )
         self._send(trace)
 

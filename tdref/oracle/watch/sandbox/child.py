@@ -46,7 +46,7 @@ def run_job(job: Job, folder: Path) -> None:
     if os.getpid() != own_process:  # The program called `os.fork`, and this is its fork.
         os._exit(0)
     if recording:
-        recording.finish()
+        recording.finish(crash)
     messages.send(Ending(crash))
 
 

@@ -74,6 +74,11 @@ def judge_tables(trace: TableTrace, options: WatchOptions) -> Watch:
         reports[-1].not_covered.append(
             f"any other agent that is trained after the loop at {trace.stopped_at}"
         )
+    if trace.crash:
+        reports[-1].not_covered.append(
+            f"what follows {trace.crash.location}, where the script crashed after tdref had cut "
+            f"its training short ({trace.crash.message})"
+        )
     return combine(reports)
 
 
