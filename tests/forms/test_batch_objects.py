@@ -7,7 +7,7 @@ import pytest
 
 import tdref
 from tdref.cli import main
-from tests.oracle.subjects import failure, plain_gae
+from tests.oracle.subjects import amax_loss, failure, plain_gae
 
 pytestmark = pytest.mark.filterwarnings("ignore::tdref.CoverageWarning")
 SHORT = {"against": tdref.gae, "max_steps": 8}
@@ -35,6 +35,23 @@ def test_fields_are_filled_and_the_reading_can_be_pasted(subject):
     report = tdref.check(subject, **SHORT)
     assert all("." in name for name in report.reading["names"])
     assert tdref.check(subject, **SHORT, **report.reading).reading == {}
+
+
+def test_a_next_value_beside_a_bootstrap_value_is_one_for_each_step():
+    def subject(data, bootstrap_value, gamma):
+        assert data.next_value[-1] == bootstrap_value
+        return data.reward + gamma * data.next_value * ~data.terminated - data.value
+
+    assert tdref.check(subject, against=tdref.td_errors, max_steps=8).passed
+
+
+def test_a_loss_reads_observations_from_a_replay_sample():
+    def subject(network, data, gamma):
+        step = data.observations, data.actions, data.rewards, data.next_observations
+        return amax_loss(network, *step, data.terminated, gamma)
+
+    report = tdref.check(subject, against=tdref.dqn_loss, array="torch", max_steps=4)
+    assert report.reading["names"]["data.observations"] == "states"
 
 
 def test_a_fault_is_named_and_reproduced():

@@ -137,11 +137,19 @@ class _Binder:
                     synonym_rank = _spellings(view).index(last_name(key).lower())
                     candidates.append((is_optional, synonym_rank, key, view))
 
-        taken = dict(self.views)
+        taken = dict(self.views) | self._next_values_of_batch(keys)
         for _, _, key, view in sorted(candidates):
             if key not in taken and view not in taken.values():
                 taken[key] = view
         return {key: view for key, view in taken.items() if key not in self.views}
+
+    def _next_values_of_batch(self, keys: list[str]) -> dict[str, str]:
+        """Beside `bootstrap_value`, a field `next_value` must hold a value for each step."""
+        last_values = [key for key in keys if _views_meant_by(key, ["last_value"])]
+        if len(last_values) < 2 or "next_values" in self.views.values():
+            return {}
+        free_fields = [key for key in last_values if key in self.fields and key not in self.views]
+        return {key: "next_values" for key in free_fields if last_name(key) == "next_value"}
 
     def match_only_array(self) -> None:
         """In `whiten(x)`, `x` can only be the values, since there is no other array of numbers."""
@@ -270,7 +278,8 @@ class _Binder:
             problem += did_you_mean(key, self.with_synonyms)
         return (
             f"{problem} Give `{first_name(key)}` a value with functools.partial, or pass "
-            f'names={{"{key}": "<input>"}} with one of these inputs: {", ".join(self.offered)}.'
+            f'names={{"{key}": "<input>"}} with one of these inputs: {", ".join(self.offered)}. '
+            "If it is a list of objects, wrap the function in a lambda that builds it from arrays."
         )
 
 

@@ -299,6 +299,8 @@ def _other_shapes_of(view: str, parameter: str, context: CheckContext) -> list[s
             return ["last_value"]
         case "last_value" if "last_value" not in context.subject.views:
             return ["next_values"]
+        case "observations" | "next_observations" if context.reference.is_loss:
+            return [view.replace("observations", "states")]  # What the network takes.
         case "last_max_q":
             return ["last_q_values"]
         case "dones" if "episode_starts" in context.scope.asked:

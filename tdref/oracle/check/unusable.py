@@ -30,8 +30,9 @@ def refuse_unusable_subject(results: TrialResults) -> None:
 
     advice = best_alternative_hint(context, results.failed, results.declared, most_faults=0) or (
         "If that line has a bug, fix it. If the function wants other inputs, such as a list of "
-        "objects or flags with one more row, wrap it in a lambda that builds them from arrays. If "
-        'an optional parameter must keep its default, pass names={"<parameter>": None}.'
+        "objects, a dictionary or flags with one more row, wrap it in a lambda that builds them "
+        "from arrays. If an optional parameter must keep its default, pass "
+        'names={"<parameter>": None}.'
     )
     form = context.scope.form
     inputs = ", ".join(f"{name}={view}" for name, view in context.subject.views.items())
