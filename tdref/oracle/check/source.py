@@ -34,6 +34,7 @@ from tdref.oracle.check.files import (
     nodes_in_scope,
     parse,
 )
+from tdref.oracle.check.subject import UserFunction
 
 _Import = ast.Import | ast.ImportFrom
 _Assignment = ast.Assign | ast.AnnAssign
@@ -54,7 +55,7 @@ _CONSTANT_SYNTAX = (
 )
 
 
-def source(file: str | PathLike[str], name: str, /, **given: object) -> Callable[..., Any]:
+def source(file: str | PathLike[str], name: str, /, **given: object) -> UserFunction:
     """A function or class from any depth of a Python file or notebook, without running the rest.
 
     It gets those of the file's imports, functions, classes and plain constants that it uses.
@@ -74,16 +75,14 @@ def source(file: str | PathLike[str], name: str, /, **given: object) -> Callable
     return _take(Path(file), name, given, variables_as_parameters=False)
 
 
-def source_with_free_variables(
-    path: Path, name: str, given: Mapping[str, object]
-) -> Callable[..., Any]:
+def source_with_free_variables(path: Path, name: str, given: Mapping[str, object]) -> UserFunction:
     """Like `source`, but each variable that is not given becomes a keyword parameter."""
     return _take(path, name, given, variables_as_parameters=True)
 
 
 def _take(
     path: Path, name: str, given: Mapping[str, object], variables_as_parameters: bool
-) -> Callable[..., Any]:
+) -> UserFunction:
     tree, filename = parse(path)
     enclosing, definition = find_definition(tree, name, path)
     # A method cannot see the names in the body of its class.
@@ -95,7 +94,7 @@ def _take(
         raise TypeError(_missing_names_message(name, selection.missing))
     module = new_module(path)
 
-    def define(variables: Mapping[str, object]) -> Callable[..., Any]:
+    def define(variables: Mapping[str, object]) -> UserFunction:
         # `variables` may be JAX tracers, which must not stay in the module after a call.
         namespace = vars(module).copy() if variables else vars(module)
         function = selection.run(namespace, name, variables)[definition.name]
@@ -121,8 +120,8 @@ def _take(
 
 
 def _taking_variables(
-    define: Callable[[Mapping[str, object]], Callable[..., Any]], variables: set[str], name: str
-) -> Callable[..., Any]:
+    define: Callable[[Mapping[str, object]], UserFunction], variables: set[str], name: str
+) -> UserFunction:
     """The function that `define` makes, with a keyword parameter for each of `variables`."""
     try:
         template = define({})
