@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -23,8 +24,9 @@ from tests.watch.tabular import (
 
 
 def cases(default, others):
-    """One sample of each kind runs by default."""
-    marked = [(case, ()) for case in default] + [(case, pytest.mark.slow) for case in others]
+    """A few samples run by default, and every other one of the rest in CI."""
+    marks_of_others = cycle([pytest.mark.slow, pytest.mark.sweep])
+    marked = [(case, ()) for case in default] + list(zip(others, marks_of_others, strict=False))
     return [
         pytest.param(*case, marks=marks, id=f"{case[0].__name__}: {', '.join(case[1])}")
         for case, marks in marked
@@ -160,6 +162,43 @@ def test_a_crash_is_reported_and_spoils_only_an_unfinished_recording(episodes, v
 
 
 @pytest.mark.slow
+def test_a_script_that_waits_for_an_exact_reward_is_told_so():
+    def script(alpha=0.5, gamma=0.9):
+        env, q = Grid(), np.zeros((16, 4))
+        state, reward = env.reset(), 0
+        while reward != 1:
+            action = np.random.randint(4)
+            following, reward, _ = env.step(action)
+            q[state, action] += alpha * (reward + gamma * q[following].max() - q[state, action])
+            state = following
+
+    assert "waiting for an exact reward" in words(report_of(script))
+
+
+@pytest.mark.slow
+def test_a_data_frame_with_named_actions():
+    pandas = pytest.importorskip("pandas")
+
+    class NamedGrid(Grid):
+        def step(self, action):
+            return super().step("durl".index(action))
+
+    def script(alpha=0.5, gamma=0.9):
+        env, q = NamedGrid(), pandas.DataFrame(0.0, range(16), list("lrud"))
+        for _ in range(60):
+            state, done = env.reset(), False
+            while not done:
+                action = np.random.choice(q.columns)
+                following, reward, done = env.step(action)
+                target = reward + gamma * q.loc[following].max()
+                q.loc[state, action] += alpha * (target - q.loc[state, action])
+                state = following
+
+    report = report_of(script)
+    assert report.passed and report.reference == "q_learning", str(report)
+
+
+@pytest.mark.slow
 def test_a_table_is_found_in_a_script_that_imports_torch():
     def script():
         import torch
@@ -185,9 +224,13 @@ def test_a_script_that_never_learns_is_told_so_long_before_the_timeout():
     assert time.monotonic() - started < 60
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    "reference", [tdref.sarsa, tdref.q_learning, partial(tdref.expected_sarsa, epsilon=0.2)]
+    "reference",
+    [
+        pytest.param(partial(tdref.expected_sarsa, epsilon=0.2), marks=pytest.mark.slow),
+        pytest.param(tdref.sarsa, marks=pytest.mark.sweep),
+        pytest.param(tdref.q_learning, marks=pytest.mark.sweep),
+    ],
 )
 def test_a_script_that_calls_a_reference_is_judged_as_that_reference(reference):
     def script():

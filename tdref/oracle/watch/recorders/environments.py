@@ -154,7 +154,7 @@ class EnvironmentRecorder:
         finally:
             self._call.is_inside_environment = False
 
-    def _reset(self, reset: Method, env: Env, *args: object, **kwargs: object) -> object:
+    def _reset(self, reset: Method, env: Env, /, *args: object, **kwargs: object) -> object:
         self._hooked_calls += 1
         if self.is_inside_environment:
             return reset(env, *args, **kwargs)
@@ -290,7 +290,7 @@ class EnvironmentRecorder:
         ).in_original_form()
 
     def _reset_user_object(
-        self, reset: Method, env: Env, *args: object, **kwargs: object
+        self, reset: Method, env: Env, /, *args: object, **kwargs: object
     ) -> object:
         if self.is_inside_environment or env is self._call.candidate:
             return reset(env, *args, **kwargs)
@@ -301,7 +301,9 @@ class EnvironmentRecorder:
             self._first_observations[id(env)] = copy.copy(first_observation(result))
         return result
 
-    def _step_user_object(self, step: Method, env: Env, *args: object, **kwargs: object) -> object:
+    def _step_user_object(
+        self, step: Method, env: Env, /, *args: object, **kwargs: object
+    ) -> object:
         actions = [*args, *kwargs.values()]
         if self.is_inside_environment or env is self._call.candidate or len(actions) != 1:
             return step(env, *args, **kwargs)

@@ -113,7 +113,8 @@ class Recording:
 
         patches = Patches()
         keep_eager(patches)
-        patches.wrap(torch.nn.Module, "register_parameter", self._tables.before_new_parameter)
+        for method in ("register_parameter", "__setstate__"):  # A network is built, or unpickled.
+            patches.wrap(torch.nn.Module, method, self._tables.before_new_network)
         self._networks = NetworkRecorder(patches, self._history, self._is_outside_learner)
         PolicyRecorder(patches, self._networks.tracker, self._is_outside_learner)
         self._updates = UpdateRecorder(

@@ -14,6 +14,7 @@ from tdref.oracle.watch.table_trace import Changes, Label, RecordedTable
 from tdref.oracle.watch.trace import ScriptNumbers
 
 _ROWS_IN_BLOCK = 128
+_STEPS_IN_PERIOD = 5000  # A period is an episode, or this many steps of one that never ends.
 _LONGEST_LABEL = 64  # A longer array is labelled by its checksum.
 # A smaller array that is replaced at every step is an observation or a policy, and not a table.
 _SMALLEST_REPLACED_TABLE = 17
@@ -177,7 +178,7 @@ class FollowedContainer:
         )
         self._copy = _ArrayCopy(container) if is_array else _DictionaryCopy(container)
         self._is_replaced_by_updates = False  # As in `q = q + alpha * delta * traces`.
-        self._episode_of_cell: dict[int, int] = {}  # In which it first changed.
+        self._period_of_cell: dict[int, tuple[int, int]] = {}  # In which it first changed.
         self._has_changed_a_cell_again = False
         self._has_fractions = False
         self._partial_changes = self._whole_changes = 0
@@ -209,8 +210,9 @@ class FollowedContainer:
         if not (self._has_fractions and self._has_changed_a_cell_again):
             for cell, value in changes.items():
                 self._has_fractions |= not value.is_integer()
-                first_episode = self._episode_of_cell.setdefault(cell, episode)
-                self._has_changed_a_cell_again |= first_episode != episode
+                period = episode, step // _STEPS_IN_PERIOD
+                first_period = self._period_of_cell.setdefault(cell, period)
+                self._has_changed_a_cell_again |= first_period != period
         return True
 
     def recorded(self) -> RecordedTable:

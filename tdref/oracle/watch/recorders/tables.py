@@ -153,12 +153,12 @@ class TableRecorder:
             self.steps_taken, self._has_parallel_episodes = steps_taken, True
             self._send_trace(stopped_at=self._current_line())
 
-    def before_new_parameter(
-        self, register: Callable[..., None], *args: object, **kwargs: object
+    def before_new_network(
+        self, method: Callable[..., None], /, *args: object, **kwargs: object
     ) -> None:
-        """A hook for torch's `register_parameter`."""
+        """A hook for the methods by which a torch module gets its weights."""
         self.stop()
-        register(*args, **kwargs)
+        method(*args, **kwargs)
 
     def stop(self) -> None:
         """Call this when the script builds a network. A table that it has trained is judged."""
@@ -311,6 +311,7 @@ class TableRecorder:
         if self._has_sent:
             return
         self._has_sent = True
+        self._recognise_tables([])
         unfinished = [each.recorded() for each in self._followed if each.numbers]
         trace = TableTrace(
             episodes=self._episodes,

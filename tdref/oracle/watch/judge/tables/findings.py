@@ -184,6 +184,18 @@ class TableFindings:
         report, run = self._report, self._run
         if End.TERMINATION in run.ends.values():
             return
+        if (
+            any(step.terminated and not step.is_artificial_end for step in run.steps[:-1])
+            and not run.ends
+        ):
+            reason = (
+                "The script keeps stepping after a termination. It may be waiting for an exact "
+                "reward, which tdref's noise on the rewards prevents."
+            )
+            report.doubts.append(
+                Doubt(reason, "End each episode when `step` says that it is done.")
+            )
+            return
         planted = [
             *self._comparison.lenient_handlings.get(End.ARTIFICIAL, []),
             *self._comparison.lenient_handlings.get(End.UNCLEAR, [])[:-1],
