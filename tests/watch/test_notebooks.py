@@ -84,7 +84,11 @@ def test_a_crash_names_its_cell(capsys):
     assert status == 3 and "at lesson.ipynb[cell 2]:3" in report["doubts"][0]["reason"]
 
 
-@pytest.mark.parametrize("text", ["", "{", "[]", '{"nbformat": 4}', '{"nbformat": 99}'])
+UNKNOWN_CELL = {"cell_type": "Code", "source": "x = 1", "metadata": {}}
+DAMAGED = json.dumps({"nbformat": 4, "metadata": {}, "cells": [UNKNOWN_CELL]})
+
+
+@pytest.mark.parametrize("text", ["", "{", "[]", '{"nbformat": 4}', '{"nbformat": 99}', DAMAGED])
 def test_a_broken_notebook_is_bad_usage(text, capsys):
     Path("lesson.ipynb").write_text(text)
     status, output = watch(capsys, "lesson.ipynb")

@@ -19,6 +19,8 @@ from tdref.oracle.watch.several_agents import agents_of, combine
 from tdref.oracle.watch.table_trace import TableTrace
 from tdref.oracle.watch.trace import Trace
 
+_CELL_TYPES = ("code", "markdown", "raw")
+
 
 def read_notebook(name: str) -> NotebookProgram:
     nbformat = require("nbformat", extra="notebook")
@@ -27,6 +29,9 @@ def read_notebook(name: str) -> NotebookProgram:
             warnings.simplefilter("ignore")  # About cell ids, which do not matter here.
             text = Path(name).read_text("utf-8-sig")
             notebook = nbformat.convert(nbformat.reader.reads(text), to_version=4)
+        for position, cell in enumerate(notebook.cells, start=1):
+            if cell.get("cell_type") not in _CELL_TYPES or not isinstance(cell.get("source"), str):
+                raise ValueError(f"its cell number {position} has no valid type or source")
         cells = tuple(cell.source for cell in notebook.cells if cell.cell_type == "code")
     except (ValueError, AttributeError, KeyError, TypeError, nbformat.ValidationError) as error:
         raise ValueError(
