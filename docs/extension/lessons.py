@@ -20,20 +20,26 @@ MARK = r"# \((\d+)\)"
 def result(page: Page, id: str, *titles: str, sums: str = "", mark: str = "") -> Iterator[str]:
     """Claims of one theorem, without their proofs. `sums=out` also writes out the right side."""
     shown = [BY_ID[id][title] for title in titles]
+    shared = [c for c in shown[0].conditions if all(c in each.conditions for each in shown)]
     html, terms = "", []
     for each in shown:
         left, _, right = sides(each.claim)
         more = f" = {breakable(written_out(right))}" if sums == "out" else ""
         html += equations.equation(breakable(each.claim) + more) + searchable(latex(each.claim))
+        if own := [stated for stated in each.conditions if stated not in shared]:
+            html += f'<p class="reason">if {_listed(own)}</p>'
         terms += [left, right]
-    conditions = _routine_last(stated for each in shown for stated in each.conditions)
-    page.seen.update(map(_words, conditions))
-    proviso = "; ".join(dict.fromkeys(map(_briefly, conditions)))
+        page.seen.update(map(_words, each.conditions))
+    proviso = _listed(shared)
     verdict = f"{VERDICTS['proved']} in {id}{proviso and ', if '}{proviso}."
     yield page.html(
         f'<div class="claim">{_badge(mark)}{html}{legend(terms, page.seen)}'
         f'<p class="reason">{verdict}</p></div>'
     )
+
+
+def _listed(conditions: Iterable[Condition]) -> str:
+    return "; ".join(dict.fromkeys(map(_briefly, _routine_last(conditions))))
 
 
 def _routine_last(conditions: Iterable[Condition]) -> list[Condition]:

@@ -20,6 +20,7 @@
     [/group relative policy optimi[sz]ation/, "grpo"],
     [/(reinforce )?leave one out/, "rloo"],
     [/temporal difference/, "td"],
+    [/time limits?/, "truncation"],
     [/\binstall(ation|ing)?\b|\bsetup\b/, "install"],
     [/\bcommand line\b/, "cli"],
   ];

@@ -125,7 +125,7 @@ def infinite_gae() -> list[Part]:
         ),
         given=[
             Condition("λ is below 1", below_one, {lam: HALF}),
-            Condition("γ is a discount", at_most_one, {gamma: Fraction(2, 3)}),
+            Condition("γ is from 0 to 1", at_most_one, {gamma: Fraction(2, 3)}),
             Condition("δ is bounded", Bounded(delta), {r: [3, 1, 4, 1, 5], V: [2, 7, 1, 8, 2]}),
         ],
     )

@@ -106,7 +106,7 @@ def _on_one_side(title: str, form: Derivation, side: Condition, factor: Term) ->
 
 @theorem(
     "P1",
-    "PPO's objective is at most the unclipped one, and is flat only past the bound that A favours",
+    "PPO's objective is at most ρ·A: it is constant past the bound that A favours, and else ρ·A",
     about=[tdref.ppo_loss],
     steps=[ppo_objective, clipped_ratio],
     ties=["test_ppo_objective", "test_ppo_on_each_side_of_a_bound"],
@@ -190,7 +190,7 @@ def near_the_old_policy() -> list[Part]:
     ]
 
 
-@slip("S20", "Clipping the ratio is enough, with no minimum", corrected_by=clipped_objective)
+@slip("S15", "Clipping the ratio is enough, with no minimum", corrected_by=clipped_objective)
 def clipping_alone() -> list[Part]:
     """A bad action whose probability has doubled should be pushed back. The clipped term alone is
     constant there, so it would stay."""

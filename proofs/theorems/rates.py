@@ -14,7 +14,7 @@ decay = gamma * lam
 GAMMA_RANGE, LAM_RANGE = (InUnitInterval(rate, strict=False) for rate in (gamma, lam))
 GAMMA_BELOW_ONE, LAM_BELOW_ONE = (InUnitInterval(rate, strict=True) for rate in (gamma, lam))
 
-is_discount = Condition("γ is a discount", GAMMA_RANGE, {gamma: HALF})
+is_discount = Condition("γ is from 0 to 1", GAMMA_RANGE, {gamma: HALF})
 is_decay = Condition("λ is from 0 to 1", LAM_RANGE, {lam: Fraction(2, 3)})
 gamma_below_one = Condition("γ is below 1", GAMMA_BELOW_ONE, is_discount.example)
 lam_below_one = Condition("λ is below 1", LAM_BELOW_ONE, is_decay.example)

@@ -123,6 +123,16 @@ def test_the_page_on_bellman_equations_opens_with_the_endless_theorem():
 
 
 @pytest.mark.site
+def test_two_results_in_one_box_keep_their_own_conditions():
+    from docs.extension.lessons import result
+    from docs.extension.page import Page
+
+    (html,) = result(Page(str), "P1", "A good action", "A bad action")
+    good, bad, verdict = re.findall(r'<p class="reason">(.*?)</p>', html)
+    assert "at least 0" in good and "at most 0" in bad and "if" not in verdict.split()
+
+
+@pytest.mark.site
 def test_lines_say_when_their_conditions_are_not_all_repeated():
     from docs.extension.lessons import lines
     from docs.extension.page import Page

@@ -12,24 +12,27 @@ pytestmark = pytest.mark.site
 
 # For each lesson, the usual names of the methods that it teaches.
 METHODS = {
-    "returns": ["TD error", "temporal-difference error"],
+    "returns": ["TD error", "temporal-difference learning", "TD(0)", "Monte Carlo", "time limit"],
     "k-step": ["k-step advantage", "telescoping"],
     "ewma": ["EWMA", "exponential moving average"],
-    "gae": ["GAE", "generalized advantage estimation"],
+    "gae": ["GAE", "generalized advantage estimation", "λ-return", "lambda return"],
     "bias": ["bias and variance", "bias"],
     "horizon": ["effective horizon"],
     "invariants": ["invariants"],
-    "multi-step": ["n-step Sarsa", "multi-step targets"],
+    "multi-step": ["n-step return", "n-step Sarsa", "multi-step targets"],
     "ppo": ["PPO", "proximal policy optimization", "clipped loss"],
     "tokens": ["turn-level GAE"],
     "shaping": ["reward shaping", "baseline"],
     "bellman": ["Bellman equation"],
     "optimality": ["value iteration"],
     "sarsa": ["Sarsa", "Q-learning", "q learning", "Expected Sarsa", "Double Q-learning"],
-    "traces": ["sarsa lambda", "Sarsa(λ)", "TD(λ)", "td lambda", "eligibility traces"],
+    "traces": [
+        *("sarsa lambda", "Sarsa(λ)", "TD(λ)", "td lambda", "eligibility traces"),
+        *("replacing traces", "true online TD(λ)", "Watkins's Q(λ)", "Peng's Q(λ)"),
+    ],
     "neural": ["DQN", "deep Q-network", "Double DQN"],
-    "critics": ["TD3", "twin delayed DDPG", "SAC", "soft actor critic", "Soft Actor-Critic"],
-    "distributions": ["C51", "QR-DQN", "quantile regression"],
+    "critics": ["TD3", "DDPG", "twin delayed DDPG", "SAC", "soft actor critic"],
+    "distributions": ["C51", "QR-DQN", "quantile regression", "distributional RL"],
     "off-policy": ["V-trace", "vtrace", "Retrace"],
     "groups": ["GRPO", "RLOO", "group relative policy optimization", "leave-one-out"],
 }
@@ -82,7 +85,7 @@ def test_the_name_of_a_command_or_topic_finds_its_guide(page):
 
 def test_the_bare_name_of_a_function_finds_its_api_page(page):
     functions = {
-        source: re.findall(r"^::: api tdref\.(\w+) returns", text, re.M)
+        source: re.findall(r"^::: api tdref\.([a-z]\w+)(?: |$)", text, re.M)
         for source, text in SOURCES.items()
     }
     assert "gae" in functions["api/estimators.md"]
