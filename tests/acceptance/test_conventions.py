@@ -87,6 +87,9 @@ def test_one_deviation_for_the_batch_is_a_convention_that_keeps_group_means(afte
     assert report.faults == ["scaled-by-batch-deviation"]
     assert "easy" not in str(report)
     assert verdict(advantages, "grpo_advantages", variant=report.faults, max_steps=48).passed
+    if not after_centring:
+        wider_name = "statistics-of-whole-batch"
+        assert verdict(advantages, "grpo_advantages", variant=wider_name, max_steps=48).passed
 
 
 def standardized(rows):

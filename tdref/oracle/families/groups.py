@@ -121,9 +121,7 @@ _BATCH_STATISTICS = Fault(
     "take the mean, and any standard deviation, over the scores that share a prompt",
     replacing(members, whole_batch)
     + replacing(ignores_groups, _groups_are_uneven, _cannot_be_reshaped, _is_not_full),
-)
-_BATCH_STATISTICS_IN_GRPO = _BATCH_STATISTICS.with_forms(
-    _BATCH_STATISTICS.forms + forms(_only_for_the_mean, wrong_ids=[whole_batch])
+    yields_to="scaled-by-batch-deviation",
 )
 
 
@@ -143,6 +141,13 @@ _BATCH_DEVIATION = Fault(
     "divide by the standard deviation of each score's own group, unless you intend this common "
     "variant",
     forms(_scale_by_batch, after_centring=(False, True)),
+)
+# Dividing by the batch's deviation is reported under its own name. A user who declares that the
+# code uses the whole batch's statistics may still mean that.
+_BATCH_STATISTICS_IN_GRPO = _BATCH_STATISTICS.with_forms(
+    _BATCH_STATISTICS.forms
+    + forms(_only_for_the_mean, wrong_ids=[whole_batch])
+    + replacing(spread_members, whole_batch)
 )
 
 
