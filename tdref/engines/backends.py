@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tdref import arrays
+from tdref.arguments import ARGUMENTS
 from tdref.arrays import Array
 from tdref.engines import group_ids, validation
 from tdref.engines.tracing import is_torch_compiling, is_traced
@@ -102,7 +103,7 @@ class Backend:
         if is_torch_compiling():
             return self.asarray(np.asarray(value))
         array = arrays.to_numpy(name, value)
-        if name == "groups":
+        if ARGUMENTS[name].is_label:
             array = group_ids.safe_to_narrow(array)
         # The cast makes a copy in the machine's byte order, since torch cannot share every view.
         return self.asarray(array.astype(array.dtype.name if array.dtype.kind in "fiub" else float))

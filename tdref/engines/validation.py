@@ -171,7 +171,7 @@ def _as_indices(name: str, array: NDArray) -> NDArray:
     if array.dtype.kind in "iu" and array.dtype.isnative:
         return array
     array = array.astype(float)
-    if name == "groups":
+    if ARGUMENTS[name].is_label:
         not_whole = array[~np.isfinite(array) | (array != array.round())]
         if not_whole.size:
             raise ValueError(f"{name} holds {not_whole[0]}; expected whole numbers or strings")
