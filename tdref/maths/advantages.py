@@ -1,7 +1,5 @@
 """Generalised advantage estimation."""
 
-from typing import Any
-
 from tdref.arrays import Array
 from tdref.engines.estimator import Backward, Estimator
 from tdref.engines.jit import step
@@ -32,8 +30,8 @@ def gae(
     *,
     values: Array,
     next_values: Array,
-    gamma: Any,
-    lam: Any,
+    gamma: float | Array,
+    lam: float | Array,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,
@@ -77,8 +75,8 @@ ERROR_SUMS = Estimator(error_sum_row, over=Backward(), outputs=("advantages",))
 def gae_from_td_errors(
     td_errors: Array,
     *,
-    gamma: Any,
-    lam: Any,
+    gamma: float | Array,
+    lam: float | Array,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,

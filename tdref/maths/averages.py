@@ -1,7 +1,5 @@
 """Moving averages."""
 
-from typing import Any
-
 from tdref.arrays import Array, checked, has_axes
 from tdref.engines.estimator import Estimator, Forward
 from tdref.engines.jit import step
@@ -30,7 +28,7 @@ DEBIASED_EWMA = Estimator(debiased_ewma_row, over=Forward(carries=2), outputs=("
 def ewma(
     samples: Array,
     *,
-    lam: Any,
+    lam: float | Array,
     debias: bool = False,
     time_axis: int | None = None,
     differentiable: bool = False,

@@ -4,7 +4,7 @@ Each is the n-step return, and takes the other arguments of `sarsa_targets`. `ne
 shape of `rewards` and one more axis, for critics, at the end.
 """
 
-from typing import Any
+from types import ModuleType
 
 from tdref.arrays import Array
 from tdref.engines.array_ops import max_of_last_axis
@@ -26,7 +26,7 @@ def least(next_critics: Array) -> Valued:
     return value, True
 
 
-def _least_on_arrays(xp: Any, next_critics: Array) -> Valued:
+def _least_on_arrays(xp: ModuleType, next_critics: Array) -> Valued:
     return -max_of_last_axis(-next_critics), True
 
 
@@ -42,7 +42,7 @@ def soft(next_critics: Array, next_log_probs: Number, temperature: Number) -> Va
 
 
 def _soft_on_arrays(
-    xp: Any, next_critics: Array, next_log_probs: Array, temperature: Any
+    xp: ModuleType, next_critics: Array, next_log_probs: Array, temperature: float | Array
 ) -> Valued:
     return soft_value(_least_on_arrays(xp, next_critics)[0], next_log_probs, temperature), True
 
@@ -56,7 +56,7 @@ def td3_targets(
     rewards: Array,
     *,
     next_critics: Array,
-    gamma: Any,
+    gamma: float | Array,
     n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -77,8 +77,8 @@ def sac_targets(
     *,
     next_critics: Array,
     next_log_probs: Array,
-    temperature: Any,
-    gamma: Any,
+    temperature: float | Array,
+    gamma: float | Array,
     n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,

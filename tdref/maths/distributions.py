@@ -5,15 +5,16 @@ and puts each of its points through the n-step return. The other arguments are t
 `sarsa_targets`. The result has the shape of `rewards` and one more axis, at the end.
 """
 
+from collections.abc import Callable
 from math import nan
-from typing import Any
+from types import ModuleType
 
 from tdref.arrays import Array
 from tdref.engines.array_ops import take
 from tdref.engines.estimator import Estimator, Window
 from tdref.engines.jit import step, unsigned, widened
 from tdref.engines.operations import clip
-from tdref.engines.rows import Rule
+from tdref.engines.rows import Formula, Rule
 from tdref.engines.simd_reductions import weighted_sums
 from tdref.maths.control_steps import beats
 from tdref.maths.next_states import EXPECTED, Valued
@@ -21,7 +22,9 @@ from tdref.maths.returns import return_row
 from tdref.maths.steps import Number, Numbers, return_step
 
 
-def _quantiles_by(total: Any) -> Any:
+def _quantiles_by(total: Callable[[Array], Number]) -> Formula:
+    """Make the rule that copies the best action's quantiles, with `total` to sum each action's."""
+
     @step
     def best_quantiles(next_quantiles: Array, chosen: Array) -> bool:
         best, greatest = 0, total(next_quantiles[0])
@@ -49,7 +52,7 @@ def _total_of_many(entries: Array) -> Number:
     return weighted_sums(entries, entries)[1]
 
 
-def _quantiles_on_arrays(xp: Any, next_quantiles: Array) -> Valued:
+def _quantiles_on_arrays(xp: ModuleType, next_quantiles: Array) -> Valued:
     return take(next_quantiles, next_quantiles.sum(-1).argmax(-1)), True
 
 
@@ -66,7 +69,7 @@ def quantile_targets(
     rewards: Array,
     *,
     next_quantiles: Array,
-    gamma: Any,
+    gamma: float | Array,
     n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -82,7 +85,9 @@ def quantile_targets(
     return QUANTILE(*given, n=n, time_axis=time_axis, differentiable=differentiable)
 
 
-def _masses_by(mean: Any) -> Any:
+def _masses_by(mean: Callable[[Array, Array], Valued]) -> Formula:
+    """Make the rule that copies the best action's probabilities, with `mean` to value each."""
+
     @step
     def best_masses(
         next_probs: Array, next_online_probs: Array, atoms: Array, chosen: Array
@@ -100,7 +105,9 @@ def _masses_by(mean: Any) -> Any:
     return best_masses
 
 
-def _masses_on_arrays(xp: Any, next_probs: Array, next_online_probs: Array, atoms: Array) -> Valued:
+def _masses_on_arrays(
+    xp: ModuleType, next_probs: Array, next_online_probs: Array, atoms: Array
+) -> Valued:
     means, valid = EXPECTED.on_arrays(xp, atoms[..., None, :], next_online_probs)
     chosen = take(next_probs, means.argmax(-1))
     return chosen, valid.all(-1) & EXPECTED.on_arrays(xp, atoms, chosen)[1]
@@ -151,7 +158,7 @@ def projected(places: Array, masses: Array, atoms: Array, received: Array) -> bo
     return True
 
 
-def _projected_on_arrays(xp: Any, places: Array, masses: Array, atoms: Array) -> Valued:
+def _projected_on_arrays(xp: ModuleType, places: Array, masses: Array, atoms: Array) -> Valued:
     is_first = atoms == atoms[..., :1]
     masses = masses + ((masses.sum(-1)[..., None] == 0) & is_first)
     shares = share_above(places[..., None], atoms[..., None, :-1], atoms[..., None, 1:])
@@ -182,7 +189,7 @@ def categorical_targets(
     *,
     next_probs: Array,
     atoms: Array,
-    gamma: Any,
+    gamma: float | Array,
     next_online_probs: Array | None = None,
     n: int | Array = 1,
     terminated: Array | None = None,

@@ -11,8 +11,6 @@ and then what the entry adds to each sum. The sums are:
 An entry whose `mask` is false adds nothing, and its result is 0.
 """
 
-from typing import Any
-
 from tdref.arrays import Array
 from tdref.engines.estimator import Estimator, Groups
 from tdref.engines.group_ids import as_group_numbers
@@ -96,7 +94,7 @@ def grpo_advantages(
     mask: Array | None = None,
     scale: bool = True,
     ddof: int = 1,
-    eps: Any = 1e-6,
+    eps: float | Array = 1e-6,
     differentiable: bool = False,
 ) -> Array:
     """Each score minus its group's mean, divided by the group's standard deviation plus `eps`.
@@ -133,7 +131,7 @@ def whiten(
     *,
     mask: Array | None = None,
     ddof: int = 1,
-    eps: Any = 1e-8,
+    eps: float | Array = 1e-8,
     differentiable: bool = False,
 ) -> Array:
     """Each value minus the mean, divided by √(variance + `eps`). No axis is special.

@@ -8,30 +8,30 @@ discounted sum, `next_states` the state after it, and `steps` how many rewards w
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from tdref.arrays import non_negative, unit_interval
-from tdref.engines.batch import Batch
+from tdref.arrays import Array, non_negative, unit_interval
+from tdref.engines.batch import Batch, States
 from tdref.extras import require
 from tdref.maths.control_steps import half_squared_error, m_step_target, quantile_weight, updated
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-Network: TypeAlias = Callable[[Any], "Tensor"]
+Network: TypeAlias = Callable[[States], "Tensor"]
 
 
 def sarsa_loss(
     network: Network,
     *,
-    states: Any,
-    actions: Any,
-    rewards: Any,
-    next_states: Any,
-    next_actions: Any,
-    terminated: Any,
+    states: States,
+    actions: Array,
+    rewards: Array,
+    next_states: States,
+    next_actions: Array,
+    terminated: Array,
     gamma: float,
-    steps: Any = None,
+    steps: int | Array | None = None,
 ) -> Tensor:
     """The loss against the value of the action that was taken next."""
     batch = Batch(network, states, actions, rewards, next_states, terminated)
@@ -41,14 +41,14 @@ def sarsa_loss(
 def dqn_loss(
     network: Network,
     *,
-    states: Any,
-    actions: Any,
-    rewards: Any,
-    next_states: Any,
-    terminated: Any,
+    states: States,
+    actions: Array,
+    rewards: Array,
+    next_states: States,
+    terminated: Array,
     gamma: float,
     target_network: Network | None = None,
-    steps: Any = None,
+    steps: int | Array | None = None,
 ) -> Tensor:
     """The loss against the largest next value, by `target_network` if there is one."""
     batch = Batch(network, states, actions, rewards, next_states, terminated)
@@ -60,13 +60,13 @@ def double_dqn_loss(
     network: Network,
     *,
     target_network: Network,
-    states: Any,
-    actions: Any,
-    rewards: Any,
-    next_states: Any,
-    terminated: Any,
+    states: States,
+    actions: Array,
+    rewards: Array,
+    next_states: States,
+    terminated: Array,
     gamma: float,
-    steps: Any = None,
+    steps: int | Array | None = None,
 ) -> Tensor:
     """The loss where `network` picks the next action and `target_network` scores it.
 
@@ -77,7 +77,7 @@ def double_dqn_loss(
     return _loss(batch, batch.next_q(target_network).gather(1, greedy), gamma, steps)
 
 
-def _loss(batch: Batch, next_values: Tensor, gamma: float, steps: Any) -> Tensor:
+def _loss(batch: Batch, next_values: Tensor, gamma: float, steps: int | Array | None) -> Tensor:
     gamma = float(unit_interval("gamma", gamma))
     going_on = m_step_target(batch.rewards, next_values, gamma, batch.step_counts(steps), False)
     ended = m_step_target(batch.rewards, next_values, gamma, 1, True)
@@ -85,7 +85,7 @@ def _loss(batch: Batch, next_values: Tensor, gamma: float, steps: Any) -> Tensor
     return half_squared_error(targets, batch.estimates).mean()
 
 
-def quantile_loss(quantiles: Tensor, *, targets: Any, kappa: float = 1) -> Tensor:
+def quantile_loss(quantiles: Tensor, *, targets: Array, kappa: float = 1) -> Tensor:
     """QR-DQN's loss: summed over the quantiles, and averaged over the targets and the batch.
 
     Args:

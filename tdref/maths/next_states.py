@@ -5,7 +5,8 @@ early, so that compiled code can visit several rows at a time.
 """
 
 from math import inf
-from typing import Any, TypeAlias
+from types import ModuleType
+from typing import TypeAlias
 
 from tdref.arrays import Array
 from tdref.engines.array_ops import max_of_last_axis, sum_of_last_axis, take
@@ -18,15 +19,16 @@ from tdref.engines.simd_reductions import (
     weighted_sums,
 )
 from tdref.maths.control_steps import beats, expectation_step
+from tdref.maths.steps import Number
 
-Valued: TypeAlias = tuple[Any, Any]  # A value, and whether the state has one.
+Valued: TypeAlias = tuple[Number, Array | bool]  # A value, and whether the state has one.
 
 # Wide enough for a softmax rounded to bfloat16, and too narrow for logits.
 _LEAST_MASS, _MOST_MASS = 0.98, 1.02
 
 
 @step
-def taken(next_q: Array, next_actions: Any) -> Valued:
+def taken(next_q: Array, next_actions: Number) -> Valued:
     value, valid = next_q[0], next_actions == 0
     for action in range(1, len(next_q)):  # Choosing is faster than indexing here.
         candidate = next_q[action]
@@ -36,12 +38,12 @@ def taken(next_q: Array, next_actions: Any) -> Valued:
 
 
 @step
-def _taken_of_many(next_q: Array, next_actions: Any) -> Valued:
+def _taken_of_many(next_q: Array, next_actions: Number) -> Valued:
     action = int(next_actions) if (next_actions >= 0) & (next_actions < len(next_q)) else 0
     return next_q[unsigned(action)], action == next_actions
 
 
-def _taken_on_arrays(xp: Any, next_q: Array, next_actions: Array) -> Valued:
+def _taken_on_arrays(xp: ModuleType, next_q: Array, next_actions: Array) -> Valued:
     valid = (next_actions >= 0) & (next_actions <= next_q.shape[-1] - 1) & (next_actions % 1 == 0)
     return take(next_q, xp.where(valid, next_actions, 0)), valid
 
@@ -67,11 +69,11 @@ def _best_of_many(next_q: Array, next_target_q: Array, legal: Array) -> Valued:
 
 
 @step
-def _score_of_many(next_q: Array, next_target_q: Array, legal: Array, best: Any) -> Any:
+def _score_of_many(next_q: Array, next_target_q: Array, legal: Array, best: Number) -> Number:
     return next_target_q[first_index_of(next_q, legal, best)]
 
 
-def _scored_on_arrays(xp: Any, next_q: Array, next_target_q: Array, legal: Array) -> Valued:
+def _scored_on_arrays(xp: ModuleType, next_q: Array, next_target_q: Array, legal: Array) -> Valued:
     if legal is None:
         return take(next_target_q, next_q.argmax(-1)), True
     best, found = _greedy_on_arrays(xp, next_q, legal)
@@ -84,7 +86,7 @@ def greedy(next_q: Array, legal: Array) -> Valued:
     return scored(next_q, next_q, legal)
 
 
-def _greedy_on_arrays(xp: Any, next_q: Array, legal: Array) -> Valued:
+def _greedy_on_arrays(xp: ModuleType, next_q: Array, legal: Array) -> Valued:
     if legal is None:
         return max_of_last_axis(next_q), True
     return max_of_last_axis(xp.where(legal, next_q, -inf)), legal.any(-1)
@@ -106,7 +108,7 @@ def _expected_of_many(next_q: Array, next_policy: Array) -> Valued:
     return total, sums_to_one(mass, spread)
 
 
-def _expected_on_arrays(xp: Any, next_q: Array, next_policy: Array) -> Valued:
+def _expected_on_arrays(xp: ModuleType, next_q: Array, next_policy: Array) -> Valued:
     values = xp.where((next_policy != 0) | xp.isfinite(next_q), next_q, 0)
     mass, spread = sum_of_last_axis(next_policy), sum_of_last_axis(abs(next_policy))
     refused = (mass < _LEAST_MASS) | (spread > _MOST_MASS)
@@ -114,7 +116,7 @@ def _expected_on_arrays(xp: Any, next_q: Array, next_policy: Array) -> Valued:
 
 
 @step
-def sums_to_one(mass: Any, spread: Any) -> bool:
+def sums_to_one(mass: Number, spread: Number) -> bool:
     """`spread` sums the sizes of the probabilities, so it shows a negative one."""
     return not (exceeds(-mass, -_LEAST_MASS) | exceeds(spread, _MOST_MASS))
 

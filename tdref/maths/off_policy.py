@@ -1,7 +1,5 @@
 """Returns corrected for data that another policy collected."""
 
-from typing import Any
-
 from tdref.arrays import Array
 from tdref.engines.estimator import Backward, Estimator
 from tdref.engines.jit import step
@@ -43,11 +41,11 @@ def vtrace(
     values: Array,
     next_values: Array,
     ratios: Array,
-    gamma: Any,
-    lam: Any,
-    rho_max: Any = 1,
-    c_max: Any = 1,
-    pg_rho_max: Any = None,
+    gamma: float | Array,
+    lam: float | Array,
+    rho_max: float | Array = 1,
+    c_max: float | Array = 1,
+    pg_rho_max: float | Array | None = None,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,
@@ -99,8 +97,8 @@ def retrace(
     action_values: Array,
     next_values: Array,
     ratios: Array,
-    gamma: Any,
-    lam: Any,
+    gamma: float | Array,
+    lam: float | Array,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,

@@ -6,7 +6,6 @@ row t. Results are detached from the graph of gradients, unless `differentiable`
 """
 
 from math import nan
-from typing import Any
 
 import numpy as np
 
@@ -34,7 +33,7 @@ def td_errors(
     *,
     values: Array,
     next_values: Array,
-    gamma: Any,
+    gamma: float | Array,
     terminated: Array | None = None,
     differentiable: bool | None = None,
 ) -> Array:
@@ -81,7 +80,7 @@ N_STEP_RETURNS = Estimator(return_row, over=Window(), outputs=("returns",))
 def discounted_returns(
     rewards: Array,
     *,
-    gamma: Any,
+    gamma: float | Array,
     next_values: Array | None = None,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -128,7 +127,7 @@ def n_step_returns(
     rewards: Array,
     *,
     next_values: Array,
-    gamma: Any,
+    gamma: float | Array,
     n: int | Array,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -173,7 +172,7 @@ def n_step_advantages(
     *,
     values: Array,
     next_values: Array,
-    gamma: Any,
+    gamma: float | Array,
     n: int | Array,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -206,8 +205,8 @@ def lambda_returns(
     rewards: Array,
     *,
     next_values: Array,
-    gamma: Any,
-    lam: Any,
+    gamma: float | Array,
+    lam: float | Array,
     terminated: Array | None = None,
     truncated: Array | None = None,
     time_axis: int | None = None,

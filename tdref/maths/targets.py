@@ -5,8 +5,6 @@ Each is the n-step return, with its own way to value the next state. `next_q` ha
 and is needed unless `n` is 1. Nothing about the next state is read at a terminated row.
 """
 
-from typing import Any
-
 from tdref.arrays import Array
 from tdref.engines.estimator import Backward, Estimator, Window
 from tdref.maths.next_states import EXPECTED, GREEDY, SCORED, TAKEN
@@ -24,7 +22,7 @@ def sarsa_targets(
     *,
     next_q: Array,
     next_actions: Array,
-    gamma: Any,
+    gamma: float | Array,
     n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -51,7 +49,7 @@ def q_learning_targets(
     rewards: Array,
     *,
     next_q: Array,
-    gamma: Any,
+    gamma: float | Array,
     n: int | Array = 1,
     legal: Array | None = None,
     terminated: Array | None = None,
@@ -75,7 +73,7 @@ def expected_sarsa_targets(
     *,
     next_q: Array,
     next_policy: Array,
-    gamma: Any,
+    gamma: float | Array,
     n: int | Array = 1,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -99,7 +97,7 @@ def double_q_targets(
     *,
     next_q: Array,
     next_target_q: Array,
-    gamma: Any,
+    gamma: float | Array,
     n: int | Array = 1,
     legal: Array | None = None,
     terminated: Array | None = None,
@@ -119,8 +117,8 @@ def q_lambda_returns(
     rewards: Array,
     *,
     next_q: Array,
-    gamma: Any,
-    lam: Any,
+    gamma: float | Array,
+    lam: float | Array,
     legal: Array | None = None,
     terminated: Array | None = None,
     truncated: Array | None = None,

@@ -1,7 +1,5 @@
 """Estimators over the kept tokens of sequences."""
 
-from typing import Any
-
 from tdref.arrays import Array, has_axes, shape_of
 from tdref.engines.array_ops import repeat_along_time
 from tdref.engines.call import Everywhere
@@ -52,8 +50,8 @@ def token_gae(
     *,
     values: Array,
     mask: Array,
-    gamma: Any,
-    lam: Any,
+    gamma: float | Array,
+    lam: float | Array,
     next_values: Array | None = None,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -95,7 +93,7 @@ def token_returns(
     rewards: Array,
     *,
     mask: Array,
-    gamma: Any,
+    gamma: float | Array,
     next_values: Array | None = None,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -106,14 +104,17 @@ def token_returns(
 
     It is `token_gae` with no critic and λ = 1, and takes the same arguments.
     """
-    ends: dict[str, Any] = {
-        "next_values": next_values,
-        "terminated": terminated,
-        "truncated": truncated,
-    }
-    options: dict[str, Any] = {"time_axis": time_axis, "differentiable": differentiable}
     return token_gae(
-        rewards, values=Everywhere(0), mask=mask, gamma=gamma, lam=1, **ends, **options
+        rewards,
+        values=Everywhere(0),
+        mask=mask,
+        gamma=gamma,
+        lam=1,
+        next_values=next_values,
+        terminated=terminated,
+        truncated=truncated,
+        time_axis=time_axis,
+        differentiable=differentiable,
     )
 
 
@@ -136,7 +137,7 @@ def token_rewards(
     scores: Array,
     *,
     kl: Array,
-    kl_coef: Any,
+    kl_coef: float | Array,
     mask: Array,
     time_axis: int | None = None,
     differentiable: bool = False,
