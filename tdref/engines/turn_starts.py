@@ -6,10 +6,11 @@ A row function may not compare numbers, so the ids are compared here and reach i
 import sys
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdref import arrays
 from tdref.arrays import Array
-from tdref.engines import backends, validation
+from tdref.engines import backends, tracing, validation
 from tdref.engines.call import Shape
 
 
@@ -19,6 +20,11 @@ def find_turn_starts(
     """Flags in the rewards' `shape`. Without ids, each unbroken run of kept tokens is a turn."""
     if mask is None:
         raise TypeError("mask is None; expected an array that is true for the kept tokens")
+    if turn_ids is None and not tracing.is_torch_compiling():
+        (view,), _ = backends.numpy_views((mask,))
+        if type(view) is np.ndarray and view.dtype == bool and view.shape == shape:
+            return _starts_of_runs(view, arrays.checked_axis(time_axis, shape))
+
     backend = backends.backend_of(mask, turn_ids)
     xp = backend.xp
 
@@ -43,6 +49,13 @@ def find_turn_starts(
     previous_kept = xp.where(positions == 0, -1, xp.roll(latest_kept, 1, axis))
     previous_ids = _take_along(ids, xp.where(previous_kept < 0, 0, previous_kept), axis)
     return kept & ((previous_kept < 0) | (ids != previous_ids))
+
+
+def _starts_of_runs(kept: NDArray[np.bool_], axis: int) -> NDArray[np.bool_]:
+    """The usual case, in NumPy alone. On a small batch it is several times faster."""
+    starts = kept.copy()
+    starts.swapaxes(0, axis)[1:] &= ~kept.swapaxes(0, axis)[:-1]
+    return starts
 
 
 def _running_maximum(array: Array, axis: int) -> Array:

@@ -9,11 +9,13 @@ import tdref
 GAMMA, LAM, N, BETA = 0.99, 0.95, 3, 0.2
 ACTIONS, CRITICS, POINTS, GROUP_SIZE = 6, 2, 51, 8
 END_RATE = 0.01
+TURN_LENGTH = 20  # Of a turn, or of the masked tokens between two turns, on average.
 FEWEST_DISTRIBUTIONS = 32  # The smallest usual batch.
 
 SCANS = (
     *("gae", "gae_from_td_errors", "discounted_returns", "lambda_returns", "q_lambda_returns"),
     *("n_step_returns", "n_step_advantages", "vtrace", "retrace", "ewma", "token_gae"),
+    "turn_gae",
 )
 BATCH_MAJOR_ONLY = ("token_returns", "token_rewards")
 DISTRIBUTIONS = ("quantile_targets", "categorical_targets")
@@ -50,10 +52,13 @@ def draw(name, shape, time_axis):
         mask = np.arange(steps) < rng.integers(steps // 4, steps + 1, (batch, 1))
         return mask if time_axis else mask.T.copy()
 
+    def in_turns():
+        return np.cumsum(uniform() < 1 / TURN_LENGTH, time_axis) % 2 == 0
+
     makers = {
         "terminated": lambda: uniform() < END_RATE / 2,
         "truncated": lambda: uniform() < END_RATE / 2,
-        "mask": padded_on_the_right,
+        "mask": in_turns if name == "turn_gae" else padded_on_the_right,
         "ratios": lambda: 2 * uniform(),
         "next_q": lambda: uniform(ACTIONS),
         "next_target_q": lambda: uniform(ACTIONS),

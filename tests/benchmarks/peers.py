@@ -74,6 +74,30 @@ class OneSequence:
         zero = jnp.zeros((), rewards.dtype)
         return jax.lax.scan(step, (zero, zero), (rewards, values, mask), reverse=True)[1]
 
+    def turn_gae(rewards, values, mask):
+        def step(carry, token):
+            (later_rewards, next_value, running), (reward, value, starts) = carry, token
+            reward += later_rewards
+            advantage = reward + GAMMA * next_value - value + GAMMA * LAM * running
+            at_start, inside = (0, value, advantage), (reward, next_value, running)
+            return _choose(starts, at_start, inside), advantage
+
+        def spread(held, token):
+            *results, starts = token
+            held = _choose(starts, results, held)
+            return held, held
+
+        zero = jnp.zeros((), rewards.dtype)
+        starts = mask & ~jnp.pad(mask[:-1], (1, 0))
+        tokens = rewards * mask, values, starts
+        advantages = jax.lax.scan(step, (zero, zero, zero), tokens, reverse=True)[1]
+        both = jax.lax.scan(spread, (zero, zero), (advantages, advantages + values, starts))[1]
+        return both[0] * mask, both[1] * mask
+
+
+def _choose(flag, if_true, if_false):
+    return tuple(jnp.where(flag, *pair) for pair in zip(if_true, if_false, strict=True))
+
 
 def _for_rlax(rewards, next_values, terminated, truncated):
     """rlax has one discount for both ends, so a truncated step's reward takes its bootstrap."""
@@ -180,7 +204,7 @@ def in_jax(name, time_axis):
         return "JAX", lambda **arrays: getattr(Lines, name)(jnp, **arrays)
     one = getattr(OneSequence, name)
     mapped = jax.vmap(lambda arrays: one(**arrays), 1 - time_axis, 1 - time_axis)
-    return "JAX" if name in ("ewma", "token_gae") else "rlax", lambda **x: mapped(x)
+    return "JAX" if name in ("ewma", "token_gae", "turn_gae") else "rlax", lambda **x: mapped(x)
 
 
 def eager(name, xp, steps, time_axis):
