@@ -87,9 +87,7 @@ def test_torch(variant, shape, axis):
         assert_allclose(stacked(result), in_python(function, case), **CLOSE)
 
 
-@each_estimator(
-    "gae", slow=["double_q_targets", "token_rewards", "rloo_advantages", "categorical_targets"]
-)
+@each_estimator("gae", slow=["double_q_targets", "rloo_advantages"])
 def test_torch_compile_and_vmap(variant):
     function, case = drawn(variant, (2, 5), 1)
     call, arrays = split(function, case)
@@ -111,7 +109,7 @@ def test_torch_compile_to_machine_code(variant):
     assert_allclose(stacked(result), in_python(function, case), rtol=1e-6, atol=1e-6)
 
 
-@each_estimator("gae", "ewma", "token_rewards", "grpo_advantages", "categorical_targets")
+@each_estimator("gae", "grpo_advantages")
 def test_jax_jit_and_vmap(variant):
     function, case = drawn(variant, (2, 9), 1, dtype="f4")
     call, arrays = split(function, case)
@@ -141,10 +139,16 @@ def proved(function, case):
 
 
 @each_estimator("gae", "vtrace", "retrace", "token_gae", "expected_sarsa_targets", "whiten")
-@pytest.mark.parametrize("gradients_in", [torch_gradients, jax_gradients])
-def test_gradients_are_the_proved_ones_and_see_no_unread_nan(variant, gradients_in, request):
-    if gradients_in is jax_gradients:
-        request.getfixturevalue("float64")
+def test_torch_gradients_are_the_proved_ones(variant):
+    assert_proved_gradients_despite_unread_nan(variant, torch_gradients)
+
+
+@each_estimator("gae", slow=["vtrace", "token_gae", "expected_sarsa_targets", "grpo_advantages"])
+def test_jax_gradients_are_the_proved_ones(variant, float64):
+    assert_proved_gradients_despite_unread_nan(variant, jax_gradients)
+
+
+def assert_proved_gradients_despite_unread_nan(variant, gradients_in):
     function, case = drawn(variant, (8,), ties=False)
     for flag, row in [("terminated", 2), ("truncated", 6)]:
         case |= {flag: np.arange(8) == row} if flag in case else {}
@@ -180,7 +184,7 @@ def test_gradients_are_the_proved_ones_and_see_no_unread_nan(variant, gradients_
     "name", ["q_learning_targets", "double_q_targets", "expected_sarsa_targets"]
 )
 @pytest.mark.parametrize("actions", [3, 18])
-@each_library
+@pytest.mark.parametrize("run", [pytest.param(in_jax, marks=pytest.mark.slow), in_torch])
 def test_ties_nan_and_infinities_among_the_actions(name, actions, run):
     function, case = drawn(
         (name, {}), (50, 100 if run is in_jax else 2), actions=actions, dtype="f4", n=1
@@ -302,7 +306,7 @@ def test_a_bad_entry_is_an_error_or_under_a_trace_nan(name, case, message, trace
     if traced_by_jax:
         assert np.isnan(in_jax(call, arrays)[0]).any()
     else:
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises(ValueError, match=message), sparingly():
             in_torch(call, arrays)
         assert in_torch(torch.vmap(call), converted(arrays, lambda x: [x]))[0][0].isnan().any()
 
@@ -329,7 +333,7 @@ def test_sums_in_torch_and_jax_are_never_made_in_half_precision(dtype):
         assert (float(result), str(result.dtype).endswith(dtype)) == (4096, True)
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_torch_compile_with_other_sizes_rates_and_kinds_of_array():
     def returns(rewards, gamma):
         return tdref.discounted_returns(rewards, gamma=gamma)

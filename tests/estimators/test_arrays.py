@@ -290,7 +290,10 @@ def test_a_library_need_not_be_loaded(monkeypatch):
     assert gae([1], gamma=np.float32(0.5)) == 0.5
 
 
-@pytest.mark.parametrize("shape", [(2, 25_000), (500, 100), (50_000, 1)])
+@pytest.mark.parametrize(
+    "shape",
+    [(500, 100), *(pytest.param(x, marks=pytest.mark.slow) for x in [(2, 25_000), (50_000, 1)])],
+)
 def test_a_call_allocates_little_beyond_its_output(shape):
     x, flags, table = np.ones(shape, "f4"), np.zeros(shape, bool), np.ones((*shape, 2), "f4")
     common = {"gamma": 0.5, "terminated": flags, "truncated": flags, "time_axis": 0}

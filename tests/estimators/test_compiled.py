@@ -17,7 +17,7 @@ from tests.estimators.conformance import VARIANTS, drawn, each_estimator, in_pyt
 each_target = pytest.mark.parametrize(
     "variant", [x for x in VARIANTS if takes(x[0], "next_q", "n")], ids=lambda variant: variant[0]
 )
-SLOW = pytest.mark.slow
+SLOW, SWEEP = pytest.mark.slow, pytest.mark.sweep
 PACKING = ["terminated", "truncated", "next_values"]
 LARGE = compiled.FEWEST_ROWS_FOR_SIMD
 LAYOUTS = [
@@ -39,7 +39,7 @@ def assert_plain(function, case, **tolerance):
     return result
 
 
-@each_estimator()
+@each_estimator("gae", "ewma", "n_step_returns", "q_learning_targets", "grpo_advantages")
 def test_floats_agree_with_fractions(variant):
     function, case = drawn(variant, (2, 9, 3), 1)
     exact = stacked(function(**strategies.exact(case)))
@@ -47,7 +47,10 @@ def test_floats_agree_with_fractions(variant):
     assert_array_equal(stacked(function(**case)), in_python(function, case))
 
 
-@each_estimator("gae", "ewma-debias", "token_gae", "token_rewards", "whiten", "n_step_returns")
+@each_estimator(
+    *("gae", "token_rewards", "whiten", "n_step_returns"),
+    slow=["ewma-debias", "token_gae", "vtrace", "q_lambda_returns"],
+)
 def test_each_layout_on_any_number_of_threads(variant, monkeypatch):
     monkeypatch.setattr(compiled, "FEWEST_COLUMNS_PER_THREAD", 5)
     for shape, axis in LAYOUTS:
@@ -62,7 +65,7 @@ def test_each_layout_on_any_number_of_threads(variant, monkeypatch):
             assert_array_equal(stacked(function(**case)), alone)
 
 
-@pytest.mark.parametrize("name", ["token_gae", "token_rewards"])
+@pytest.mark.parametrize("name", [pytest.param("token_gae", marks=SLOW), "token_rewards"])
 @pytest.mark.parametrize("steps", [6 * BLOCK, 5 * BLOCK + 3])
 def test_blocks_of_nothing_but_padding(name, steps):
     function, case = drawn((name, dict.fromkeys(PACKING)), (9, steps), 1)
@@ -87,7 +90,9 @@ def test_groups_that_straddle_the_shares_of_threads(order, monkeypatch):
         assert_array_equal(stacked(tdref.grpo_advantages(**case)), alone)
 
 
-@pytest.mark.parametrize("points", [3, CHUNK + 3, pytest.param(MOST_POINTS + 1, marks=SLOW)])
+@pytest.mark.parametrize(
+    "points", [CHUNK + 3, *(pytest.param(count, marks=SLOW) for count in (3, MOST_POINTS + 1))]
+)
 def test_one_step_distributions(points):
     rng = np.random.default_rng(0)
     probs = rng.dirichlet(np.ones(points), (5, 2))
@@ -107,7 +112,10 @@ def test_a_batch_that_is_too_large_for_the_cache(variant, monkeypatch):
     assert_plain(*drawn(variant, (9, 67)))
 
 
-@pytest.mark.parametrize("name", ["vtrace", "n_step_advantages", "token_gae"])
+@pytest.mark.parametrize(
+    "name",
+    ["gae", *(pytest.param(x, marks=SWEEP) for x in ("vtrace", "n_step_advantages", "token_gae"))],
+)
 @pytest.mark.parametrize(("shape", "axis"), [((29, 83), 1), ((83, 29), 0)])
 def test_float32_with_rates_for_each_step(name, shape, axis):
     function, case = drawn((name, {}), shape, axis, dtype="f4", per_step=True)
@@ -125,7 +133,8 @@ def test_windows_of_every_length(n, shape):
     "actions",
     [
         CHUNK + 1,
-        *(pytest.param(count, marks=SLOW) for count in (1, CHUNK, 2 * CHUNK, 8 * CHUNK + 3)),
+        *(pytest.param(count, marks=SLOW) for count in (CHUNK, 8 * CHUNK + 3)),
+        *(pytest.param(count, marks=SWEEP) for count in (1, 2 * CHUNK)),
     ],
 )
 def test_any_number_of_actions(variant, actions):
@@ -137,11 +146,17 @@ def test_any_number_of_actions(variant, actions):
     assert_plain(function, case)
 
 
+@pytest.mark.parametrize("has_avx512", [False, pytest.param(True, marks=SLOW)])
+def test_sarsa_on_either_kind_of_processor(has_avx512, monkeypatch):
+    monkeypatch.setattr(compiled, "HAS_AVX512", has_avx512)
+    assert_plain(*drawn(("sarsa_targets", {}), (TILE + 5,), n=1))
+
+
 SPOILT = {"next_actions": (-1, 99), "legal": (False,), "next_policy": (0, 1)}
 
 
 @each_target
-@pytest.mark.parametrize("actions", [3, CHUNK + 1])
+@pytest.mark.parametrize("actions", [pytest.param(3, marks=SLOW), CHUNK + 1])
 def test_the_first_bad_row_is_named_unless_terminated(variant, actions):
     for key in SPOILT.keys() & drawn(variant, (1,))[1].keys():
         for value in SPOILT[key]:

@@ -78,13 +78,15 @@ def by_hand(row, over, outputs, columns, n):
     ],
     ids=lambda value: getattr(value, "__name__", str(value).partition("(")[0]),
 )
-@pytest.mark.parametrize("library", ["host", "torch", "jax"])
+@pytest.mark.parametrize(
+    "library", ["torch", *(pytest.param(x, marks=pytest.mark.slow) for x in ("compiled", "jax"))]
+)
 def test_any_row(row, over, outputs, is_affine, library):
     estimator = Estimator(row, over=over, outputs=("a", "b")[:outputs])
     assert estimator.row.is_affine == is_affine
     rng, n = np.random.default_rng(0), 3 if isinstance(over, Window) else None
     large = [(FEWEST_ROWS_FOR_SIMD - 1, 1), (FEWEST_ROWS_FOR_SIMD, 1), (2048, 1), (33, 16)]
-    for shape in [*large, (9, 2)] if library == "host" else [(9, 2)]:
+    for shape in [*large, (9, 2)] if library == "compiled" else [(9, 2)]:
         given = [rng.integers(0, 8, shape) / 8 for _ in estimator.names]
         for k in estimator.row.flags:
             given[k] = given[k] > (0.1 if estimator.names[k] == "mask" else 0.8)
@@ -94,10 +96,11 @@ def test_any_row(row, over, outputs, is_affine, library):
         def call(*given, differentiable=False):
             return estimator(*given, n=n or 1, time_axis=0, differentiable=differentiable)
 
-        assert_allclose(stacked(call(*given)), expected, atol=1e-13)
+        if library == "compiled":
+            assert_allclose(stacked(call(*given)), expected, atol=1e-13)
     with sparingly():
         assert_allclose(stacked(call(*given)), expected, atol=1e-13)
-    if library != "host" and row is not compares_a_number:
+    if library != "compiled" and row is not compares_a_number:
         given = map(torch.tensor, given) if library == "torch" else given
         call = partial(call, differentiable=True)
         result = (jax.jit(call) if library == "jax" else call)(*given)
@@ -140,7 +143,7 @@ def running_sums(moved, places, sums):
 
 
 @pytest.mark.parametrize("n", [1, 2, 9])
-@pytest.mark.parametrize("library", ["torch", "jax"])
+@pytest.mark.parametrize("library", ["torch", pytest.param("jax", marks=pytest.mark.slow)])
 def test_outputs_that_keep_an_axis(n, library, monkeypatch):
     monkeypatch.setitem(ARGUMENTS, "parts", Argument(TERM, ("row", "action", "part")))
     monkeypatch.setitem(ARGUMENTS, "moved", Argument(TERM, ("row", "part")))

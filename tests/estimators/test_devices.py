@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose
 import tdref
 from tdref import arrays
 from tdref.engines import llvm
+from tdref.engines.estimator import EachRow, Estimator
+from tdref.engines.jit import step
 from tests.estimators.elsewhere import DEVICE, SecondDevice
 
 
@@ -130,20 +132,27 @@ print(tdref.q_learning([[0.0]], transitions=path, alpha=1, gamma=1)[0, 0])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
         "sys.modules['numba.core.cgutils'] = None",
-        pytest.param(
-            "sys.modules['numba.core.codegen'] = sys.modules['numba.core.caching'] = None",
-            marks=pytest.mark.slow,
-        ),
-        pytest.param("import llvmlite.ir; del llvmlite.ir.VectorType", marks=pytest.mark.slow),
+        "sys.modules['numba.core.codegen'] = sys.modules['numba.core.caching'] = None",
+        "import llvmlite.ir; del llvmlite.ir.VectorType",
     ],
 )
 def test_results_survive_the_loss_of_numbas_internals(change, tmp_path):
     printed = run_python(WITH_A_CHANGE.format(change=change), NUMBA_CACHE_DIR=str(tmp_path))
     assert printed == ["600.0", "20.0", "2.0"]
+
+
+def test_a_loop_that_does_not_compile_runs_as_plain_python(monkeypatch):
+    """A new row function, so that no machine code for it is in memory or on disk."""
+    monkeypatch.setattr(llvm, "cgutils", None)
+    row = step(lambda rewards: (rewards + 0.8125,))
+    estimator = Estimator(row, over=EachRow(), outputs=("shifted",))
+    with pytest.warns(RuntimeWarning, match="runs as plain Python"):
+        assert estimator(np.ones(2), differentiable=False).tolist() == [1.8125] * 2
 
 
 @pytest.mark.parametrize(("features", "is_wide"), [("+avx2,-avx512f", False), ("+avx512f", True)])

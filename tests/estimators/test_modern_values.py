@@ -14,6 +14,8 @@ from numpy.testing import assert_allclose
 import tdref
 from tests.estimators.elsewhere import DEVICE, SecondDevice
 
+pytestmark = pytest.mark.usefixtures("either_engine")
+
 
 def on_jax(function, **given):
     arrays = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
@@ -35,8 +37,10 @@ def on_floats(function, **given):
     return function(**given)
 
 
-# The conformance tests hold the other engines to the exact one.
-on_every_engine = pytest.mark.parametrize("run", [on_floats, on_fractions, on_torch, on_jax])
+# JAX compiles each case, and test_array_engine.py already compares it with the plain engine.
+on_every_engine = pytest.mark.parametrize(
+    "run", [on_floats, on_fractions, on_torch, pytest.param(on_jax, marks=pytest.mark.sweep)]
+)
 
 
 def close(got, expected):

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tdref
 
+pytestmark = pytest.mark.usefixtures("either_engine")
+
 HALF = Fraction(1, 2)
 TWO_STEPS = {"values": [4, 8], "next_values": [16, 32], "gamma": 0.5, "lam": 0.5}
 
