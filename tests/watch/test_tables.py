@@ -199,6 +199,25 @@ def test_a_data_frame_with_named_actions():
 
 
 @pytest.mark.slow
+def test_a_variable_that_gets_a_new_table_after_a_short_training_is_a_new_agent():
+    def script(gamma=0.9):
+        env = Grid()
+        for alpha in (0.5, 0.25):
+            q = np.zeros((16, 4))
+            for _ in range(30):
+                state, done = env.reset(), False
+                while not done:
+                    action = np.random.randint(4)
+                    following, reward, done = env.step(action)
+                    target = reward + gamma * q[following].max()
+                    q[state, action] += alpha * (target - q[state, action])
+                    state = following
+
+    report = report_of(script)
+    assert report.passed and [agent.alpha for agent in report.agents] == [0.5, 0.25]
+
+
+@pytest.mark.slow
 def test_a_table_is_found_in_a_script_that_imports_torch():
     def script():
         import torch

@@ -78,7 +78,8 @@ def first_observation(reset_result: object) -> object:
 
 def is_a(value: object, class_name: str) -> bool:
     """Whether `value` is of the class with this dotted name in Gymnasium or in `gym`."""
-    return _derives_from(type(value), class_name)
+    kind: type = type(value)
+    return _derives_from(kind, class_name)
 
 
 @cache

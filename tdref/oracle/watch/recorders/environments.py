@@ -39,7 +39,7 @@ from tdref.oracle.watch.recorders.environment_apis import (
 from tdref.oracle.watch.recorders.episodes import EpisodeEnd, EpisodeSchedule
 from tdref.oracle.watch.recorders.history import History, WasReset, WasStepped
 from tdref.oracle.watch.recorders.observations import Encodings, encodings_of
-from tdref.oracle.watch.recorders.patches import Patches
+from tdref.oracle.watch.recorders.patches import Hook, Patches
 from tdref.oracle.watch.recorders.tables import TableRecorder
 from tdref.oracle.watch.recorders.user_classes import listen_for_environment_classes
 from tdref.oracle.watch.trace import Event
@@ -109,16 +109,17 @@ class EnvironmentRecorder:
 
     def _hook_library(self, library: ModuleType) -> None:
         patches = self._patches
-        patches.wrap_in_subclasses(library.Env, step=self._step, reset=self._reset)
+        hooks: dict[str, Hook] = {"step": self._step, "reset": self._reset}
+        if library.__name__ == "gym":
+            restore_numpy_aliases()
+            hooks["render"] = _render_without_window
+        patches.wrap_in_subclasses(library.Env, **hooks)
         vector = library.vector.VectorEnv
         if not issubclass(vector, library.Env):  # Before Gymnasium 1.0 it is one.
             patches.wrap_in_subclasses(vector, step=self._step, reset=self._reset)
         patches.wrap(library, "make", _make_without_window)
         if hasattr(library, "make_vec"):
             patches.wrap(library, "make_vec", _make_vector_of_single_environments)
-        if library.__name__ == "gym":
-            restore_numpy_aliases()
-            patches.wrap(library.Wrapper, "render", _render_without_window)
 
     def _hook_user_class(self, cls: type) -> None:
         self._patches.wrap(cls, "step", self._step_user_object)

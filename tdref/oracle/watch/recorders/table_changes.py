@@ -171,6 +171,7 @@ class FollowedContainer:
     def __init__(self, place: VariablePath, container: object) -> None:
         self.place = place
         self.container = container
+        self.is_in_reach = True  # If not, its variable may now hold another agent's table.
         self.numbers: ScriptNumbers | None = None  # The script's, once this looks like a table.
         self.changes: dict[int, dict[int, Changes]] = defaultdict(dict)
         is_array = isinstance(container, np.ndarray) or (
@@ -193,7 +194,7 @@ class FollowedContainer:
 
     def record_changes(self, episode: int, step: int, is_last_step: bool) -> bool:
         """Note what changed after this step. The result is whether it is still the same table."""
-        current = self.place.value()
+        current = self.place.value() if self.is_in_reach else self.container
         if current is not self.container and (self._is_replaced_by_updates or not is_last_step):
             self.container, self._is_replaced_by_updates = current, True
         changes = self._copy.update(self.container)

@@ -231,7 +231,8 @@ class TableRecorder:
     def _follow_containers(self, frames: list[FrameType], env: object) -> None:
         found = {id(value): (place, value) for place, value in find_containers(frames, env)}
         for each in list(self._followed):
-            if id(each.container) in found:
+            each.is_in_reach = id(each.container) in found
+            if each.is_in_reach:
                 each.place, _ = found.pop(id(each.container))
             elif not each.numbers:  # A table may be out of reach only during an evaluation.
                 self._followed.remove(each)

@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -127,8 +128,14 @@ class TrainingRun:
         numbers = range(self.episode_numbers[0], self.episode_numbers[-1])
         idle = [episodes[number] for number in numbers if number not in self.table.changes]
         idle = [episode for episode in idle if episode.line in lines]
-        if not self.lag or any(len(episode.steps) > self.lag for episode in idle):
+        lag = self.lag
+        if not lag or any(len(episode.steps) > lag for episode in idle):
             return []
+        # An agent that is never told how a short episode ended may repeat it for ever.
+        later = episodes[self.episode_numbers[-1] + 1 :]
+        idle += takewhile(
+            lambda each: each.is_finished and each.line in lines and len(each.steps) <= lag, later
+        )
         return sorted(idle, key=lambda episode: episode.steps[-1].is_artificial_end)
 
     def _lag(self) -> int | None:
