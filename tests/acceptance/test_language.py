@@ -8,7 +8,7 @@ import torch
 
 import tdref
 from tdref.oracle.check.vectors import vectors
-from tests.acceptance.subjects import SLOW, SWEEP, quick_if, subject, verdict
+from tests.acceptance.subjects import SLOW, SWEEP, subject, verdict
 
 ONE = {"scores": [1, 0, 0, 0], "groups": [0] * 4}
 PAD = {"values": [[1, 0, 0], [0, 0, 0]], "mask": [[1, 0, 0], [1, 1, 1]]}
@@ -92,7 +92,9 @@ def test_a_stated_ddof_is_held_to():
     assert not verdict(in_blocks(1e-2), "grpo_advantages").passed
 
 
-@pytest.mark.parametrize("eps", [1e-9, quick_if(False, 1e-8), quick_if(False, 0)])
+@pytest.mark.parametrize(
+    "eps", [1e-9, pytest.param(1e-8, marks=SWEEP), pytest.param(0, marks=SWEEP)]
+)
 def test_the_flat_group_is_found_unaided(eps):
     assert verdict(in_blocks(eps), "grpo_advantages").faults == ["rounding-divided-by-eps"]
 
@@ -105,7 +107,7 @@ def test_the_flat_group_that_gets_0_907():
     assert not tdref.grpo_advantages(flat, groups=torch.zeros(8, dtype=int), eps=1e-9).any()
 
 
-@SLOW
+@SWEEP
 def test_a_subject_keeps_its_own_eps_and_a_tiny_one_is_right_in_float64():
     def advantages(scores, eps=1e-9):
         return (scores - scores.mean()) / (scores.std() + eps)

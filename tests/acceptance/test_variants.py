@@ -55,17 +55,17 @@ def test_every_variant_is_implemented_here(reference):
             assert not agree(subject(reference), subject(reference, fault)), fault
 
 
-@pytest.mark.parametrize(
-    ("dtype", "max_steps"),
-    [
-        ("float32", 8),
-        pytest.param("float32", None, marks=SWEEP),
-        pytest.param("float64", None, marks=SWEEP),
-    ],
-)
-@pytest.mark.parametrize("reference", IMPLEMENTED)
-def test_with_no_fault_it_passes(reference, dtype, max_steps):
-    report = verdict(subject(reference), reference, dtype=dtype, max_steps=max_steps)
+@pytest.mark.parametrize("reference", sampled(REFERENCES, default_every=6, slow_every=1))
+def test_with_no_fault_it_passes_on_short_cases(reference):
+    report = verdict(subject(reference), reference, max_steps=8)
+    assert report.passed, report
+
+
+@SWEEP
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("reference", REFERENCES)
+def test_with_no_fault_it_passes(reference, dtype):
+    report = verdict(subject(reference), reference, dtype=dtype)
     assert report.passed, report
 
 

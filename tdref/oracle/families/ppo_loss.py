@@ -12,13 +12,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tdref.arrays import Array
-from tdref.oracle.case import Case
+from tdref.oracle.case import Case, Input
 from tdref.oracle.diagnose.hypotheses import Fault, by_name, forms, replacing
 from tdref.oracle.families import losses
 from tdref.oracle.families.base import Outputs
@@ -152,7 +152,7 @@ class PolicyLoss(Loss):
                 total += gradient * case.raw("ratios") if name == "ratios" else gradient
         return total
 
-    def inputs(self, case: Case) -> dict[str, Any]:
+    def inputs(self, case: Case) -> dict[str, Input]:
         """Test vectors hold ratios in place of log-probabilities, since no exponential is exact."""
         inputs = super().inputs(case)
         del inputs["log_probs"], inputs["old_log_probs"]
