@@ -89,16 +89,19 @@ def _declaration(subject: Any) -> str:
     if inspect.isclass(subject) and issubclass(subject, BaseException):
         base = next(each for each in subject.__mro__[1:] if each.__module__ == "builtins")
         return f"class {subject.__name__}({base.__name__})"
-    source = textwrap.dedent(inspect.getsource(subject))
+    # `inspect` cannot find a class that names `tdref` as its module, but it finds the methods.
+    is_renamed = inspect.isclass(subject) and subject.__module__ == "tdref"
+    source = textwrap.dedent(inspect.getsource(subject.__init__ if is_renamed else subject))
     node = ast.parse(source).body[0]
     if isinstance(node, ast.FunctionDef):
+        if is_renamed:
+            return _constructor(node, subject)
         return _signature(node, node.name, subject)
     assert isinstance(node, ast.ClassDef)
     lines = [f"class {node.name}"]
     for member in node.body:
         if isinstance(member, ast.FunctionDef) and member.name == "__init__":
-            del member.args.args[0]
-            return _signature(member, lines[0], subject)
+            return _constructor(member, subject)
         if isinstance(member, ast.AnnAssign) and not ast.unparse(member).startswith("_"):
             field = re.sub(r" = field\(.*", "", ast.unparse(member))
             above, own = source.splitlines()[member.lineno - 2 : member.lineno]
@@ -106,6 +109,11 @@ def _declaration(subject: Any) -> str:
                 lines.append(above)
             lines.append(f"    {field}{''.join(own.partition('  # ')[1:])}")
     return "\n".join(lines)
+
+
+def _constructor(init: ast.FunctionDef, subject: type) -> str:
+    del (init.args.posonlyargs or init.args.args)[0]  # That is `self`.
+    return _signature(init, f"class {subject.__name__}", subject)
 
 
 def _signature(node: ast.FunctionDef, name: str, subject: Callable[..., Any]) -> str:

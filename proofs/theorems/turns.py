@@ -180,8 +180,8 @@ def _backward_scan(rates: Recursions) -> list[Derivation]:
     return [*lemmas, one_turn, same, *results]
 
 
-def _forward_scan(name: str, output: int) -> tuple[Derivation, Derivation]:
-    """A lemma on one carry of the forward scan, and what a kept token gets from it."""
+def _forward_scan(name: str, output: int) -> tuple[Derivation, Derivation, Derivation]:
+    """A lemma on one carry of the forward scan, and what a first and a later token get from it."""
     given = array(name)
 
     def row(carry: Value, token: Value) -> list[Term]:
@@ -216,7 +216,12 @@ def _forward_scan(name: str, output: int) -> tuple[Derivation, Derivation]:
         (in_turn * mask(token) * held(i), "nor does one before it", unchanged),
         (..., "token i starts the turn", taken),
     )
-    return lemma(unchanged), spread
+    own = derive(
+        f"The first token gets its turn's {name[:-1]}",
+        equal(start(i) * row(held(j), i)[output], start(i) * mask(i) * given(i)),
+        (..., "it replaces whatever is held, or both sides are 0"),
+    )
+    return lemma(unchanged), own, spread
 
 
 @theorem(
@@ -244,8 +249,9 @@ def turn_gae() -> list[Part]:
 def spread() -> list[Part]:
     """Token i starts a turn, and none of the next k + 1 tokens does, or else both sides are 0. The
     inputs of this scan are the outputs of the backward one (M1)."""
-    returns = _forward_scan("returns", 1)[1]
-    return [*_forward_scan("advantages", 0), restated(returns.title, returns, "in the same way")]
+    _, *of_returns = _forward_scan("returns", 1)
+    alike = (restated(each.title, each, "in the same way") for each in of_returns)
+    return [*_forward_scan("advantages", 0), *alike]
 
 
 @theorem(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import tdref
 from proofs.evaluate import Valuation
 from proofs.rows import array
-from proofs.theorems.notation import N, i, k, t
+from proofs.theorems.notation import N, i, j, k, t
 from proofs.theorems.turns import first_tokens, start, wait
 from tdref.strategies import arguments_for, exact
 from tests.ties.agreement import claim, given_lists
@@ -51,6 +51,8 @@ def test_the_tokens_of_a_turn(case):
         at_starts = {array(f"{name}s"): {token: results[token] for token in starts}, start: flags}
         model = Valuation(given_lists(case).values | at_starts)
         proved = claim("M2", f"Each later token gets its turn's {name}").right
+        own = claim("M2", f"The first token gets its turn's {name}")
         for first, following in zip(starts, [*starts[1:], tokens], strict=True):
+            assert model(own, {i: first, j: 0}) == results[first]
             for token in range(first + 1, following):
                 assert model(proved, {i: first, k: token - first - 1}) == results[token]
