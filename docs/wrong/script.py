@@ -26,7 +26,10 @@ def train(gamma=0.99):
         errors = targets - values.detach()
         # advantage-not-detached: errors = targets - values
         weights = (errors - errors.mean()) / errors.std()
-        policy = torch.distributions.Categorical(logits=actor(s[order]))
+        logits = actor(s[order])
+        # softmax-applied-twice: logits = actor(s[order]).softmax(-1)
+        # softmax-over-batch: logits = actor(s[order]).log_softmax(0)
+        policy = torch.distributions.Categorical(logits=logits)
         gain = weights[order] * policy.log_prob(a[order])
         # advantages-misaligned: gain = weights * policy.log_prob(a[order])
         # actions-misaligned: gain = weights[order] * policy.log_prob(a)
@@ -35,7 +38,9 @@ def train(gamma=0.99):
         # targets-misaligned: loss = (values[order] - targets).square()
         # returns-from-normalized-advantages: loss = (values - (values + weights).detach()).square()
         optimiser.zero_grad()
-        (loss - gain).mean().backward()
+        # gradient-not-cleared:
+        (loss - gain - 0.01 * policy.entropy()).mean().backward()
+        # entropy-penalized: (loss - gain + 0.01 * policy.entropy()).mean().backward()
         optimiser.step()
 
 

@@ -92,6 +92,77 @@ FAULTS = by_name(
         "the actor is trained to lower its advantage or its action's value",
         "negate the actor's loss: an optimiser minimises its loss",
     ),
+    Fault(
+        "last-step-skipped",
+        "the loop over a rollout leaves out its last step, whose advantage stays 0",
+        "loop over every step, and bootstrap the last from the observation that follows it",
+    ),
+    Fault(
+        "min-in-place-of-max",
+        "the target takes the value of the next state's worst action",
+        "take the maximum, or the argmax, over the next state's actions",
+    ),
+    Fault(
+        "mean-in-place-of-max",
+        "the target takes the mean over the next state's actions, which is a random policy's value",
+        "take the maximum over the next state's actions",
+    ),
+    Fault(
+        "wrong-next-action",
+        "the target uses an action that was chosen in the step's own state, not in the next state",
+        "choose the next action, and take its log-probability, in the next state",
+    ),
+    Fault(
+        "tanh-correction-wrong",
+        "the action passes through tanh, but its log-probability is not corrected for that",
+        "subtract `log(1 - tanh(u) ** 2)` from the log-probability of the Gaussian sample u",
+    ),
+    Fault(
+        "actor-follows-larger-critic",
+        "the actor maximises the larger of two critics, so it seeks out their overestimates",
+        "use the minimum of the critics in the actor's loss",
+    ),
+    Fault(
+        "target-network-not-updated",
+        "the target network never gets the trained network's weights",
+        "copy the trained network into the target network regularly, or average it in",
+    ),
+    Fault(
+        "polyak-weights-swapped",
+        "the soft update keeps τ of the target network instead of 1 − τ, so it hardly lags at all",
+        "set `target = (1 - tau) * target + tau * online`, where τ is small",
+    ),
+    Fault(
+        "gradient-not-cleared",
+        "an optimiser's step also applies the gradients of the steps before it",
+        "call the optimiser's `zero_grad` before each `backward`",
+    ),
+    Fault(
+        "wrong-old-log-probs",
+        "PPO's ratio does not use the log-probability that the action had when it was played",
+        "store each log-probability during the rollout, index it as the observations are indexed, "
+        "and compute `ratio = exp(log_probs - old_log_probs)`",
+    ),
+    Fault(
+        "clipped-action-stored",
+        "the loss uses the action after it was clipped, which the policy did not sample",
+        "store the sampled action, and clip only the copy that goes to the environment",
+    ),
+    Fault(
+        "softmax-applied-twice",
+        "probabilities are passed on as logits, so the policy can never become decisive",
+        "give `Categorical` the network's raw outputs as `logits`, or their softmax as `probs`",
+    ),
+    Fault(
+        "softmax-over-batch",
+        "the softmax runs over the batch instead of over the actions",
+        "take the softmax over the last axis, with `dim=-1`",
+    ),
+    Fault(
+        "entropy-penalized",
+        "the actor's loss rises with its entropy, so the policy is pushed to stop exploring",
+        "subtract the entropy bonus from the loss",
+    ),
 )
 
 

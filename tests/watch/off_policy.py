@@ -60,6 +60,11 @@ def descend(optimiser, loss):
     optimiser.step()
 
 
+def follow(online, lagging, tau=0.05):
+    for new, old in zip(online.parameters(), lagging.parameters(), strict=True):
+        old.data = (1 - tau) * old.data + tau * new.data
+
+
 class Dueling(nn.Module):
     def __init__(self, inputs, outputs):
         super().__init__()
@@ -107,8 +112,7 @@ def dqn(
         if "weights broadcast" in bugs:
             error = ((q[:, 0] - target) ** 2 * torch.rand(len(q), 1)).mean()
         descend(optimiser, error)
-        for new, old in zip(online.parameters(), lagging.parameters(), strict=True):
-            old.data = 0.9 * old.data + 0.1 * new.data
+        follow(online, lagging)
 
 
 class Late(nn.Module):
@@ -172,8 +176,10 @@ def twin(*bugs, critics=2, alpha=0.0, gamma=0.95):
         action, log_prob = policy(last if "acts in s′" in bugs else s)
         action = a if "stored action" in bugs else action
         log_prob = log_prob.detach() if "entropy detached" in bugs else log_prob
-        gain = values(online, s, action).amin(1) - alpha * log_prob
+        q = values(online, s, action)
+        gain = (q.amax(1) if "climbs the max" in bugs else q.amin(1)) - alpha * log_prob
         descend(optimisers[0], gain.mean() if "descends" in bugs else -gain.mean())
+        follow(online, lagging)
 
 
 def distributional(*bugs, quantiles=False, gamma=0.9, size=11, **options):
@@ -209,6 +215,7 @@ def distributional(*bugs, quantiles=False, gamma=0.9, size=11, **options):
             target = torch.zeros_like(later).scatter_add(1, low.long(), later * (1 - upper))
             loss = -(target.scatter_add(1, low.long() + 1, later * upper) * own.log()).sum(1).mean()
         descend(optimiser, loss)
+        follow(online, lagging)
 
 
 class Screen(gym.Env):

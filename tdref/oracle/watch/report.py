@@ -9,6 +9,7 @@ USE_CHECK_OR_AUDIT = (
     "Test the function that computes the targets with `tdref check FILE:FUNCTION`,\n"
     "or save one rollout and test it with `tdref audit`."
 )
+_NEVER_JUDGED = "`watch` never judges exploration, step sizes, or how a network is built."
 TRAIN_LONGER = (
     "Let the script train for longer, or raise --timeout.\n"
     "If that does not help, use `tdref check` or `tdref audit`."
@@ -27,6 +28,8 @@ class Watch(Report):
         line: The file and line that call `backward`: for the first fault, if there is one.
         rows: Examples that show the faults, as text.
         differences: Sentences about what is certainly wrong, but is not in the fault catalogue.
+        fixes: What to do about those differences.
+        discounting_lines: The files and lines that multiply by γ. They usually make the targets.
     """
 
     targets: list[str] = field(default_factory=list)
@@ -36,6 +39,8 @@ class Watch(Report):
     line: str | None = None
     rows: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
+    fixes: list[str] = field(default_factory=list)
+    discounting_lines: list[str] = field(default_factory=list)
 
     _remedy_heading = "What to do next:"
 
@@ -62,6 +67,8 @@ class Watch(Report):
         remarks = super()._remarks()
         if self.declared:
             remarks.insert(0, f"Declared as intended: {', '.join(self.declared)}.")
+        if self.passed:
+            remarks.append(_NEVER_JUDGED)
         return remarks
 
     def _differs(self) -> bool:
@@ -71,10 +78,14 @@ class Watch(Report):
         return causes + self.differences + self.hints
 
     def _evidence(self) -> list[list[str]]:
-        return [*(row.split("\n") for row in self.rows), [f"The loss is at {self.line}"]]
+        places = [f"The loss is at {self.line}"]
+        if self.discounting_lines:
+            places.append(f"The discount is applied at {', '.join(self.discounting_lines)}")
+        return [*(row.split("\n") for row in self.rows), places]
 
     def _advice(self) -> list[str]:
-        advice = [f"Fix: {FAULTS[fault].fix}." for fault in self.faults]
+        fixes = [*(FAULTS[fault].fix for fault in self.faults), *self.fixes]
+        advice = [f"Fix: {fix}." for fix in dict.fromkeys(fixes)]
         if self.faults:
             options = " ".join(f"--variant {name}" for name in (*self.declared, *self.faults))
             advice.append(f"If this is intended, pass {options}.")

@@ -3,11 +3,14 @@
 A *trace* is everything that the recorders have seen so far. The child process sends longer and
 longer ones. If the program ends, crashes or runs out of time first, its last trace is judged as it
 is, and the report says how the program ended.
+
+If no known formula explains a trace, the judge has the program run again on other numbers.
 """
 
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from tqdm import tqdm
 
@@ -17,6 +20,8 @@ from tdref.oracle.watch.endings import (
     explain_lack_of_training,
     explain_refused_write,
 )
+from tdref.oracle.watch.judge.optimizers import untrained_networks
+from tdref.oracle.watch.judge.repeated_runs import Repeat
 from tdref.oracle.watch.judge.tables.verdict import judge_tables
 from tdref.oracle.watch.judge.verdict import judge
 from tdref.oracle.watch.options import WatchOptions
@@ -25,7 +30,7 @@ from tdref.oracle.watch.report import USE_CHECK_OR_AUDIT, Watch
 from tdref.oracle.watch.sandbox.messages import Ending, Progress
 from tdref.oracle.watch.sandbox.process import ChildProcess, Sandbox
 from tdref.oracle.watch.table_trace import TableTrace
-from tdref.oracle.watch.trace import Trace
+from tdref.oracle.watch.trace import Event, Trace
 
 _MOST_RUNS = 8  # Each run after the first has one more large file or folder copied for it.
 _SECONDS_BEFORE_PROGRESS_BAR = 5
@@ -44,30 +49,69 @@ def watch_program(
 ) -> Watch:
     """The report, whatever its verdict. `listener` is shown each message of the child."""
     sandbox.require_protection_or_consent()
+    planting = Planting()
+    report, trace = _watch_with(planting, sandbox, options, listener)
+    if trace and trace.is_repeatable and _ignores_ends_that_task_lacks(trace):
+        planting = Planting(early_ends=False)
+        report, trace = _watch_with(planting, sandbox, options, listener)
+    if trace and trace.is_repeatable and report.verdict == "inconclusive":
+        repeat = partial(_repeat, sandbox, options, trace)
+        report = _judge_safely(trace, options, can_wait=False, repeat=repeat) or report
+    return report
+
+
+def _ignores_ends_that_task_lacks(trace: Trace) -> bool:
+    """A script for a task that never terminates need not look at `terminated`."""
+    events = trace.events
+    return Event.STEP_AFTER_TERMINATION in events and Event.REAL_TERMINATION not in events
+
+
+def _repeat(
+    sandbox: Sandbox, options: WatchOptions, first: Trace, planting: Planting
+) -> Trace | None:
+    """The trace of another run, at the point where the first run's trace was taken."""
+    planting = replace(planting, early_ends=Event.NO_EARLY_ENDS not in first.events)
+    with sandbox.run(planting, show_output=False) as child:
+        traces = (each for each in child.messages(options.timeout) if isinstance(each, Trace))
+        return next((t for t in traces if t.training_seconds >= first.training_seconds), None)
+
+
+def _watch_with(
+    planting: Planting,
+    sandbox: Sandbox,
+    options: WatchOptions,
+    listener: Callable[[object], None] | None,
+) -> tuple[Watch, Trace | None]:
+    """The report, and the trace that it is about. There is no trace if the program crashed."""
     for runs_left in reversed(range(_MOST_RUNS)):
-        with sandbox.run(Planting(), show_output=True) as child:
+        with sandbox.run(planting, show_output=True) as child:
             run = _follow(child, options, listener)
             crash = run.ending.crash
             uncopied_path = child.uncopied_path_behind(crash) if crash else None
             refused_path = child.refused_path_behind(crash) if crash else None
         if run.report:
-            return run.report
+            return run.report, run.trace
         if uncopied_path is None or not runs_left:
             break
         sandbox.required_paths.append(uncopied_path)
 
     report = options.empty_report()
-    if run.trace and run.trace.records:
-        report = _judge_safely(run.trace, options, can_wait=False) or report
+    trace = (
+        run.trace if run.trace and (run.trace.records or untrained_networks(run.trace)) else None
+    )
+    if trace:
+        # After a crash, what the script has not done yet is no fault.
+        trace.is_final &= crash is None
+        report = _judge_safely(trace, options, can_wait=False) or report
     if crash and refused_path:
         report.doubts.insert(0, explain_refused_write(crash, refused_path))
     elif crash:
         report.doubts.insert(
             0, explain_crash(crash, run.progress, sandbox, child.seconds_run, options.timeout)
         )
-    elif not (run.trace and run.trace.records):
+    elif trace is None:
         report.doubts.append(explain_lack_of_training(run.progress, run.ending, options.timeout))
-    return report
+    return report, None if crash else trace
 
 
 def _follow(
@@ -91,11 +135,12 @@ def _follow(
             elif isinstance(message, Ending):
                 run.ending = message
             elif isinstance(message, TableTrace):
-                run.report = _judge_safely(message, options, can_wait=False)
+                run.report, run.trace = _judge_safely(message, options, can_wait=False), None
                 break
             elif isinstance(message, Doubt):  # The script cannot be followed.
                 run.report = options.empty_report()
                 run.report.doubts.append(message)
+                run.trace = None
                 break
             elif isinstance(message, Trace):
                 run.trace = message
@@ -106,12 +151,14 @@ def _follow(
     return run
 
 
-def _judge_safely(trace: Trace | TableTrace, options: WatchOptions, can_wait: bool) -> Watch | None:
+def _judge_safely(
+    trace: Trace | TableTrace, options: WatchOptions, can_wait: bool, repeat: Repeat | None = None
+) -> Watch | None:
     """A bug in the judge must not be mistaken for a verdict, or for an error of the user's."""
     try:
         if isinstance(trace, TableTrace):
             return judge_tables(trace, options)
-        return judge(trace, options, can_wait)
+        return judge(trace, options, can_wait, repeat)
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         reason = (

@@ -6,7 +6,7 @@ updates with no environment step between them: for PPO, all the epochs on one ro
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +52,12 @@ class Event(Enum):
     STEP_AFTER_TIME_LIMIT = auto()
     NO_TRUNCATED_FLAG = auto()  # The environment returns only `done`, and has no time limit.
     HUBER_LOSS = auto()
-    MAXIMIZING_OPTIMIZER = auto()
+    ABSOLUTE_LOSS = auto()
+    NO_EARLY_ENDS = auto()  # Episodes ended only at the environment's own time limit.
+    AIMED_ENDS = auto()  # tdref can make episodes end on a rollout's first and last steps.
+    WEIGHTS_MOVED_WITHOUT_OPTIMIZER = auto()  # Or their gradient was handed to other weights.
+    SOFTMAX_TWICE = auto()  # Between a policy's logits and its `Categorical`.
+    SOFTMAX_OVER_BATCH = auto()
     # Two batches were inside networks at once, so one may have been taken for the other.
     INTERLEAVED_BATCHES = auto()
     GYMNAX_WITH_ONE_FLAG = auto()  # Before version 1.0, it returns only `done`.
@@ -67,15 +72,25 @@ class Head:
     width: int
     amplitude: float = VALUE_AMPLITUDE
     is_hidden: bool = False  # Another layer turned out to read it, so it is no longer planted.
+    is_actor: bool = False  # Whether a policy's loss has reached it.
     takes_actions: bool = True  # Whether every call had actions beside the states, as Q(s, a) has.
     # Whether it was given actions for states that no actor had just seen.
     got_unchosen_actions: bool = False
+    got_chosen_actions: bool = False  # Whether it was ever given others.
     latest_actions: Floats | None = None
+    latest_keys: Keys | None = None  # The states that came with those actions.
     atoms_first: bool = False  # Whether a distribution is laid out as [atom, action].
+    # The judge sets this if the head is the advantage stream of a dueling network.
+    value_stream: "Head | None" = None
 
     def outputs(self, keys: Keys) -> Floats:
-        """The planted outputs for these states, as [state, width]."""
-        return self.amplitude * random_table(self.seed, keys, self.width)
+        """The planted outputs for these states, as [state, width], with any value stream added."""
+        outputs = self.amplitude * random_table(self.seed, keys, self.width)
+        if self.value_stream is None:
+            return outputs
+        advantages = outputs.reshape(len(keys), -1, self.value_stream.width)
+        centred = advantages - advantages.mean(axis=1, keepdims=True)
+        return (self.value_stream.outputs(keys)[:, None] + centred).reshape(outputs.shape)
 
     def split_by_action(self, outputs: Floats, num_actions: int) -> Floats:
         """The outputs of a distributional critic, as [row, action, atom]."""
@@ -95,6 +110,7 @@ class GradientKind(Enum):
     COUPLED_ROWS = auto()  # Nothing: the first row's gradient depends on the other rows' outputs.
     POLICY_LOSS_IN_CRITIC = auto()  # Nothing: the policy's loss sends a gradient to this critic.
     NOT_CLEARED = auto()  # Nothing: the gradient of the previous update was applied again.
+    ZERO_POLICY_GRADIENT = auto()  # Nothing: the loss reads log-probabilities, but to no effect.
     UNSUPPORTED = auto()  # Nothing: the loss has a form that tdref cannot read.
 
 
@@ -115,6 +131,40 @@ class GradientRecord:
     line: str = ""  # Where `backward` was called.
     # The operation that broadcasts this output to [batch, batch], if one does.
     broadcast: Literal["sum", "product"] | None = None
+    moves_away: bool = False  # Whether the update takes the outputs further from their targets.
+    value_stream: Head | None = None  # If `head` is the advantage stream of a dueling network.
+    # For a policy, in the shape of `values`: each log-probability when its action was played, and
+    # how far the optimiser's steps have moved it since. None if the recorder plants no such moves.
+    log_probs: Floats | None = None
+    log_ratios: Floats | None = None
+    clipped_ratios: Floats | None = None  # What the loss clips to bounds around 1, if anything.
+    entropy_slope: float = 0.0  # The loss's derivative in one row's `distribution.entropy()`.
+
+    def reverse(self) -> None:
+        """Make this the record of the negated loss, as an optimiser that maximises sees it."""
+        if self.kind in (GradientKind.VALUE_TARGETS, GradientKind.DISTRIBUTIONAL):
+            self.moves_away = not self.moves_away
+        else:
+            self.values = -self.values
+        self.entropy_slope = -self.entropy_slope
+
+
+@dataclass
+class UnappliedGradients:
+    """The gradients of a head that no optimiser's step has ever applied."""
+
+    head: Head
+    latest: GradientRecord
+    count: int = 0
+    times_cleared: int = 0  # By `zero_grad`.
+    is_in_optimizer: bool = False
+
+
+class WeightSamples(NamedTuple):
+    """A few weights of one head, as [optimiser step, weight]. NaN before its first call."""
+
+    before_step: Floats
+    after_step: Floats
 
 
 @dataclass
@@ -124,6 +174,7 @@ class ScriptNumbers:
     scalars: set[tuple[str, float]] = field(default_factory=set)  # A literal's name is "".
     grids: list[Floats] = field(default_factory=list)  # Evenly spaced, as C51's atoms are.
     reads_time_limit: bool = False  # Whether its code looks up `max_episode_steps`.
+    discounting_lines: list[str] = field(default_factory=list)  # They multiply by a γ.
 
 
 @dataclass
@@ -156,3 +207,7 @@ class Trace:
     # counts, and not measured, so that a run always stops at the same step.
     training_seconds: float
     is_final: bool = False  # Whether the script has ended.
+    # A recorder may leave out the rest. The checks that need them are then not made.
+    is_repeatable: bool = False  # Whether the recorder plants what each `Planting` asks for.
+    weights: dict[Head, WeightSamples] | None = None
+    unapplied: list[UnappliedGradients] = field(default_factory=list)

@@ -14,6 +14,7 @@ from tdref.oracle.watch.trace import GradientRecord
 _FEWEST_STEPS = 30  # With fewer, a correlation says little.
 _HIGH_CORRELATION = 0.8  # Even a hard clip leaves this much.
 _LOW_CORRELATION = 0.5  # Below this, the two are unrelated.
+_FEWEST_CLIPPED_ACTIONS = 3
 _ROUNDING = 1e-3  # Relative to the range of the actions. It allows for storage in float16.
 
 
@@ -67,3 +68,21 @@ def _keeps_order(trained: Floats, played: Floats, played_range: float) -> bool:
         if (np.diff(in_trained_order) >= -_ROUNDING * played_range).all():
             return True
     return False
+
+
+def check_for_clipped_actions(findings: Findings, records: list[GradientRecord]) -> None:
+    """A sample of a Gaussian policy never lies exactly on a bound, unless it was clipped to it."""
+    half_ranges = findings.steps.info.action_half_ranges
+    clipped_states: set[int] = set()
+    for record in records:
+        if half_ranges and record.actions is not None:
+            is_on_bound = np.isin(abs(record.actions), [1, *half_ranges]).any(axis=1)
+            clipped_states.update(record.keys[is_on_bound & (record.values != 0)].tolist())
+    # A discrete policy may also drive continuous actions, and its action may be the index 1.
+    actions = np.concatenate([[0], *(r.actions.ravel() for r in records if r.actions is not None)])
+    if len(clipped_states) >= _FEWEST_CLIPPED_ACTIONS and (actions != actions.round()).any():
+        example = (
+            f"{len(clipped_states):,} of the actions in the loss\n"
+            "  lie exactly on a bound of the action space"
+        )
+        findings.add_fault("clipped-action-stored", records, example)

@@ -11,7 +11,7 @@ Both take a *hypothesis*, which is the formula with some faults applied, or with
 """
 
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class TrainedRows:
     updates: Indices  # The rows that share a scale and a shift have the same number here.
     steps: Indices  # `UNKNOWN` where the state does not tell it.
     entropy_weights: Floats  # What an entropy bonus would add to a weight, up to a scale.
+    magnitudes: Floats  # The size of the numbers whose rounding errors are in the value.
 
     @classmethod
     def of(cls, records: list[GradientRecord], values: list[Floats], steps: Steps) -> "TrainedRows":
@@ -55,9 +56,8 @@ class TrainedRows:
         is_batched = max(sizes) > FITTED_NUMBERS_PER_UPDATE
         updates = np.repeat(range(len(sizes)) if is_batched else sizes, sizes)
         found_steps = steps.steps_from(states, rounds)
-        return cls(
-            states, np.concatenate(values), rounds, updates, found_steps, np.zeros(len(states))
-        )
+        joined = np.concatenate(values)
+        return cls(states, joined, rounds, updates, found_steps, np.zeros(len(states)), abs(joined))
 
     def __getitem__(self, rows: slice | Flags | Indices) -> "TrainedRows":
         return TrainedRows(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -65,10 +65,16 @@ class TrainedRows:
     def __len__(self) -> int:
         return len(self.states)
 
+    def value_of_each_step(self, step_count: int) -> Floats:
+        """The value that each step was last trained on, or NaN."""
+        values, is_known = np.full(step_count, np.nan), self.steps != UNKNOWN
+        values[self.steps[is_known]] = self.values[is_known]
+        return values
+
     @property
     def tolerance(self) -> float:
         # The 90th percentile, because a few large final rewards must not loosen every row.
-        magnitude = max(_SMALLEST_MAGNITUDE, float(np.quantile(abs(self.values), 0.9)))
+        magnitude = max(_SMALLEST_MAGNITUDE, float(np.quantile(self.magnitudes, 0.9)))
         return _ROUNDINGS_IN_A_TARGET * _FLOAT32_EPSILON * magnitude
 
 
@@ -179,6 +185,13 @@ def _candidate_steps(
     return candidates, rounds
 
 
+def targets_of_known_steps(
+    steps: Steps, formula: TargetFormula, rows: TrainedRows
+) -> ExpectedTargets:
+    round_stops = steps.round_stops[rows.rounds, steps.environment[rows.steps]]
+    return ExpectedTargets(steps, formula, rows.steps, np.maximum(round_stops, rows.steps + 1))
+
+
 class ScaledComparison:
     """`output` is "returns" or "advantages"."""
 
@@ -187,9 +200,7 @@ class ScaledComparison:
     ) -> None:
         self.rows = rows
         self._output = output
-        round_stops = steps.round_stops[rows.rounds, steps.environment[rows.steps]]
-        stops = np.maximum(round_stops, rows.steps + 1)
-        self.expected_targets = ExpectedTargets(steps, formula, rows.steps, stops)
+        self.expected_targets = targets_of_known_steps(steps, formula, rows)
 
     def matches(self, hypothesis: Hypothesis) -> Matches:
         return Matches(self.rows.steps, self.expected_targets(hypothesis, self._output)[0])
@@ -204,7 +215,17 @@ class ScaledComparison:
         return 0.0
 
 
-Comparison = ExactComparison | ScaledComparison
+class Comparison(Protocol):
+    rows: TrainedRows
+    expected_targets: ExpectedTargets
+
+    def matches(self, hypothesis: Hypothesis) -> Matches: ...
+
+    def expected_under(self, hypothesis: Hypothesis, matched_by: Hypothesis) -> Floats: ...
+
+    def wrong(self, hypothesis: Hypothesis) -> Flags: ...
+
+    def chance_of_match(self, hypothesis: Hypothesis) -> float: ...
 
 
 def wrong_after_scaling(rows: TrainedRows, expected: Floats) -> Flags:

@@ -67,13 +67,51 @@ def check_episode_ends(findings: Findings) -> None:
         )
     if not (was_compared & steps.terminated & steps.truncated).any():
         findings.report.not_covered.append("a step that is both terminated and truncated")
-        if (was_compared & steps.only_truncated).any():
+        can_occur = Event.NO_EARLY_ENDS not in findings.trace.events
+        if can_occur and (was_compared & steps.only_truncated).any():
             findings.want_more_training()
+    if findings.formulas[0].n > 1 and not _has_rollouts(findings):
+        findings.add_not_covered("n-step windows in a replay buffer that has wrapped around")
+    check_edges_of_rollouts(findings)
+
+
+def _has_rollouts(findings: Findings) -> bool:
+    """Whether every round trains on the steps since the one before, and on as many of them."""
+    steps = findings.steps
+    trained = np.unique(steps.environment[findings.was_compared])
+    lengths = np.diff(steps.round_stops - steps.starts, axis=0, prepend=0)[:, trained]
+    return bool(lengths.size and (lengths == lengths[0]).all() and lengths.min() > 1)
+
+
+def check_edges_of_rollouts(findings: Findings) -> None:
+    """A rollout's first and last steps often have code of their own, which ends must reach too."""
+    steps, was_compared = findings.steps, findings.was_compared
+    if not _has_rollouts(findings) or Event.NO_EARLY_ENDS in findings.trace.events:
+        return
+    if steps.ends_rollout[steps.ended & was_compared].all():
+        return  # Each rollout is one episode.
+    is_later_rollout = steps.begins_rollout & (steps.first_round > 0)
+    situations = {
+        "a termination on a rollout's last step": steps.ends_rollout & steps.only_terminated,
+        "a time limit on a rollout's last step": steps.ends_rollout & steps.only_truncated,
+        "an episode's end on a rollout's first step": steps.begins_rollout & steps.ended,
+        "a rollout that follows an episode's end": is_later_rollout & np.roll(steps.ended, 1),
+    }
+    was_seen = was_compared | (steps.filler & (steps.first_round < steps.round_count))
+    for situation, flags in situations.items():
+        if not (flags & was_seen).any():
+            findings.add_not_covered(situation)
+            if Event.AIMED_ENDS in findings.trace.events and findings.report.verdict != "mismatch":
+                findings.more_training = MoreTraining.NEEDED
 
 
 def _check_terminations(findings: Findings, records: list[GradientRecord]) -> None:
     terminations = findings.steps.only_terminated
-    if example := _example_if_never_trained(findings, terminations):
+    if Event.NO_EARLY_ENDS in findings.trace.events:
+        findings.add_not_covered(
+            "terminations, since the script ignores them and the task had none"
+        )
+    elif example := _example_if_never_trained(findings, terminations):
         findings.add_fault(_fault_for_lost_steps(findings), records, example)
     else:
         _require_enough(findings, terminations, "terminations")
@@ -104,11 +142,10 @@ def _fault_for_lost_steps(findings: Findings) -> str:
 
 def _example_if_never_trained(findings: Findings, ends: Flags) -> str | None:
     steps = findings.steps
-    first_step_of_episode = np.maximum.accumulate(
-        np.where(steps.begins_episode, np.arange(len(steps)), 0)
-    )
     was_available = steps.first_round < steps.round_count
-    missed = np.flatnonzero(ends & was_available & findings.was_compared[first_step_of_episode])
+    missed = np.flatnonzero(
+        ends & was_available & findings.was_compared[steps.first_step_of_episode]
+    )
     if (findings.was_compared & ends).any() or len(missed) < _FEWEST_MISSED_ENDS:
         return None
     return f"{steps.describe(missed[0])}\n  is never trained on, and neither is any other such step"

@@ -6,13 +6,16 @@ last row acts here where it did in the script. A *hypothesis* is the reference w
 applied.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from tdref.arguments import ARGUMENTS
 from tdref.oracle.case import Case
 from tdref.oracle.diagnose.hypotheses import Hypothesis
+from tdref.oracle.plan import Plan
 from tdref.oracle.references import REFERENCES
-from tdref.oracle.watch.judge.bootstraps import Arguments, gradient_fingerprint
+from tdref.oracle.watch.judge.bootstraps import Arguments, NextStates, gradient_fingerprint
 from tdref.oracle.watch.judge.formulas import TargetFormula
 from tdref.oracle.watch.judge.steps import Indices, Steps
 from tdref.oracle.watch.planted import Floats
@@ -59,7 +62,11 @@ class ExpectedTargets:
 
         # Sarsa's next action was never played at an episode's end, so each possible one is tried.
         guesses = self._bootstrap.heads[0].width if self._bootstrap.uses_next_action else 1
-        self._plans = [self.reference.plan(self._case(formula, guess)) for guess in range(guesses)]
+        parts = [replace(formula, n=1), formula] if formula.adds_one_step_loss else [formula]
+        self._plans = [
+            [self.reference.plan(self._case(part, guess)) for part in parts]
+            for guess in range(guesses)
+        ]
         self._trained_outputs: Floats | None = None
         if critic and self._bootstrap.loss_gradient:
             self._trained_outputs = _outputs_of_played_actions(critic, steps, wanted)
@@ -70,10 +77,9 @@ class ExpectedTargets:
         if self._latest and self._latest[:2] == (hypothesis, output):
             return self._latest[2]
         by_guess = []
-        for plan in self._plans:
-            targets = self.reference.evaluate(hypothesis.applied_to(plan))[output][
-                self._wanted_cells
-            ]
+        for plans in self._plans:
+            # A sum of two equally weighted losses pulls towards the mean of their targets.
+            targets = np.mean([self._evaluate(hypothesis, plan, output) for plan in plans], axis=0)
             if self._bootstrap.loss_gradient and self._trained_outputs is not None:
                 gradients = self._bootstrap.loss_gradient(targets, self._trained_outputs)
                 targets = gradient_fingerprint(gradients)
@@ -81,6 +87,9 @@ class ExpectedTargets:
         result = np.nan_to_num(np.array(by_guess), nan=_IN_PLACE_OF_NAN)
         self._latest = hypothesis, output, result
         return result
+
+    def _evaluate(self, hypothesis: Hypothesis, plan: Plan, output: str) -> Floats:
+        return self.reference.evaluate(hypothesis.applied_to(plan))[output][self._wanted_cells]
 
     def _case(self, formula: TargetFormula, unplayed_action: int) -> Case:
         steps, grid = self._steps, self._grid
@@ -111,8 +120,14 @@ class ExpectedTargets:
         return Case(rows, scalars, tables)
 
     def _arguments(self, state_of_step: Indices, actions: Indices) -> Arguments:
-        keys = self._steps.keys[state_of_step[self._grid.ravel()]]
-        flat = self._bootstrap.arguments(keys, actions.ravel())
+        steps, cells = self._steps, self._grid.ravel()
+        next_states = NextStates(
+            keys=steps.keys[state_of_step[cells]],
+            actions=actions.ravel(),
+            from_keys=steps.keys[steps.states[cells]],
+            from_actions=steps.action_indices[cells],
+        )
+        flat = self._bootstrap.arguments(next_states)
         return {
             name: each.reshape(*self._grid.shape, *each.shape[1:]) for name, each in flat.items()
         }

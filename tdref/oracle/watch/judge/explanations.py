@@ -62,9 +62,15 @@ def explain(
     *,
     most_faults: int = 2,
     likely: Hypothesis = NO_FAULT,
+    samples_whole_updates: bool = False,
 ) -> Explanation | None:
-    """The best explanation, or None if there is no formula. `likely` is tried first."""
-    return _ExplanationSearch(compare, rows, formulas, known, likely).best(most_faults)
+    """The best explanation, or None if there is no formula.
+
+    `likely` is tried first. `samples_whole_updates` is for a comparison that fits several numbers
+    to each update, and so would match any few rows of it.
+    """
+    search = _ExplanationSearch(compare, rows, formulas, known, likely, samples_whole_updates)
+    return search.best(most_faults)
 
 
 class _ExplanationSearch:
@@ -75,13 +81,17 @@ class _ExplanationSearch:
         formulas: Iterable[TargetFormula],
         known: Hyperparameters,
         likely: Hypothesis,
+        samples_whole_updates: bool,
     ) -> None:
         self._compare = compare
         self._rows = rows
         self._known = known
         self._likely = likely
         self._comparisons: dict[tuple[TargetFormula, int | None], Comparison] = {}
+        self._samples_whole_updates = samples_whole_updates
         self._spread_rows = rows[:: len(rows) // (2 * _SAMPLED_ROWS) + 1]
+        if samples_whole_updates:
+            self._spread_rows = rows[rows.updates == rows.updates[0]][: 2 * _SAMPLED_ROWS]
         self._wrong_share = {
             formula: compare(formula, self._spread_rows).wrong(likely).mean()
             for formula in dict.fromkeys(formulas)
@@ -149,7 +159,9 @@ class _ExplanationSearch:
 
     def _on_sample(self, formula: TargetFormula, size: int) -> Comparison:
         """A comparison on about `size` distinct wrong rows, and as many right ones."""
-        if (formula, size) not in self._comparisons:
+        if (formula, size) not in self._comparisons and self._samples_whole_updates:
+            self._comparisons[formula, size] = self._compare(formula, self._spread_rows)
+        elif (formula, size) not in self._comparisons:
             is_wrong = self._on_all_rows(formula).wrong(NO_FAULT)
             distinct = np.sort(
                 np.unique(self._rows.values.astype(np.float32), return_index=True)[1]

@@ -10,6 +10,7 @@ from tdref.oracle.watch.judge.expected_targets import NO_FAULT
 from tdref.oracle.watch.judge.explanations import Explanation
 from tdref.oracle.watch.judge.formulas import TargetFormula
 from tdref.oracle.watch.judge.hyperparameters import Hyperparameters
+from tdref.oracle.watch.judge.repeated_runs import Repeat, RepeatedRuns
 from tdref.oracle.watch.judge.rescaled_observations import input_of_each_state
 from tdref.oracle.watch.judge.steps import UNKNOWN, Flags, Indices, Steps
 from tdref.oracle.watch.options import WatchOptions
@@ -18,6 +19,7 @@ from tdref.oracle.watch.trace import Event, GradientKind, GradientRecord, Head, 
 
 _MOST_CHANCE_OF_MATCH = 0.2  # Above this share of rows, a match is no evidence.
 _SMALLEST_SHOWN_ERROR = 1e-4
+_HARMLESS_UNTRACED_INPUTS = 2  # Scripts often call a network once on zeros, to learn its shapes.
 
 
 class MoreTraining(IntEnum):
@@ -29,7 +31,7 @@ class MoreTraining(IntEnum):
 
 
 class Findings:
-    def __init__(self, trace: Trace, options: WatchOptions) -> None:
+    def __init__(self, trace: Trace, options: WatchOptions, repeat: Repeat | None = None) -> None:
         self.trace = trace
         self.report = options.empty_report()
         self.hyperparameters = Hyperparameters(trace.numbers, options.gamma, options.lam)
@@ -37,7 +39,9 @@ class Findings:
         input_of_state = input_of_each_state(trace.changed_observations)
         self.steps = Steps(trace, input_of_state)
         unknown_inputs = trace.changed_observations.unknown_inputs.keys()
-        self.untraced_inputs = len(unknown_inputs - input_of_state.values())
+        untraced_inputs = unknown_inputs - input_of_state.values()
+        self.has_untraced_inputs = len(untraced_inputs) > _HARMLESS_UNTRACED_INPUTS
+        self.repeated_runs = RepeatedRuns(trace, self.steps, repeat)
         # A row is called misplaced only if its state was recognised beyond doubt.
         self.states_are_certain = (
             not input_of_state and Event.INTERLEAVED_BATCHES not in trace.events
@@ -48,13 +52,19 @@ class Findings:
             if record.head is not None:
                 self.critic_records[record.head].append(record)
         self.policy_records = self.records_of(GradientKind.POLICY_WEIGHTS)
+        # The policies whose logits a loss reads by itself, and not through `log_prob`.
+        self.policy_heads = [*dict.fromkeys(r.head for r in self.policy_records if r.head)]
+        _join_dueling_streams(trace)
 
         self.formulas: list[TargetFormula] = []  # Those that were accepted.
         self.critic_targets = np.full(len(self.steps), np.nan)  # For each step.
+        # For each step, the factor that brings V(s) into the units of a normalised target.
+        self.baseline_scales = np.ones(len(self.steps))
         # The steps in each batch of a critic, by the round and the keys of the batch's states.
         self.steps_of_batch: dict[tuple[int, bytes], Indices] = {}
         self.was_compared = np.zeros(len(self.steps), bool)  # For each step.
         self.understands_every_loss = True
+        self.has_wrong_targets = False
         self.more_training = MoreTraining.NOTHING
 
     def records_of(self, *kinds: GradientKind) -> list[GradientRecord]:
@@ -69,6 +79,20 @@ class Findings:
         if not report.faults:
             report.line = records[0].line
         report.faults.append(name)
+        if example:
+            report.rows.append(example)
+
+    def add_difference(
+        self, text: str, fix: str, records: list[GradientRecord], example: str | None = None
+    ) -> None:
+        """Report something that is certainly wrong, but has no name in the fault catalogue."""
+        report = self.report
+        if text in report.differences:
+            return
+        if report.verdict != "mismatch":
+            report.line = records[0].line
+        report.differences.append(text)
+        report.fixes.append(fix)
         if example:
             report.rows.append(example)
 
@@ -87,6 +111,14 @@ class Findings:
     def add_note(self, note: str) -> None:
         if note not in self.report.notes:
             self.report.notes.append(note)
+
+    def add_not_covered(self, situation: str) -> None:
+        if situation not in self.report.not_covered:
+            self.report.not_covered.append(situation)
+
+    def add_target(self, text: str) -> None:
+        if text not in self.report.targets:
+            self.report.targets.append(text)
 
     def give_up(self, reason: str) -> None:
         self.understands_every_loss = False
@@ -132,10 +164,12 @@ class Findings:
             self.give_up_on_untraced_rows(len(is_wrong), len(is_wrong), records[0].line)
         else:
             self.was_compared[comparison.matches(hypothesis).steps[~is_wrong]] = True
-            self._add_formula(label, explanation.formula)
+            self.add_formula(label, explanation.formula)
+            if explanation.formula.bootstrap.fault:
+                self.add_fault(explanation.formula.bootstrap.fault, records)
             self._add_faults(explanation, records)
 
-    def _add_formula(self, label: str, formula: TargetFormula) -> None:
+    def add_formula(self, label: str, formula: TargetFormula) -> None:
         report = self.report
         if not self.formulas:
             report.reference, report.gamma = formula.reference, formula.gamma
@@ -143,8 +177,7 @@ class Findings:
         if formula.lam is not None and report.lam in (None, 1):
             report.lam = formula.lam
         self.formulas.append(formula)
-        if f"{label}{formula}" not in report.targets:
-            report.targets.append(f"{label}{formula}")
+        self.add_target(f"{label}{formula}")
         if formula.counts_steps:
             self.add_note(
                 "The script recognises the time limit by counting steps. It would treat an "
@@ -192,3 +225,14 @@ class Findings:
             title += f", which the script turns into {number(used)}"
         expected_text, got_text = told_apart(expected, got)
         return f"{title}\n  expected    {expected_text}\n  trained on  {got_text}"
+
+
+def _join_dueling_streams(trace: Trace) -> None:
+    """Give each advantage stream its value stream. A target network is built in the same order."""
+    head_of_seed = {head.seed: head for head in trace.heads}
+    pairs = {(r.head, r.value_stream) for r in trace.records if r.head and r.value_stream}
+    for advantages, values in pairs:
+        for head in trace.heads:
+            partner = head_of_seed.get(head.seed + values.seed - advantages.seed)
+            if head.width == advantages.width and partner and partner.width == values.width:
+                head.value_stream = partner

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tdref.oracle.diagnose.regression import fit_most_rows
-from tdref.oracle.watch.judge.bootstraps import Bootstrap
+from tdref.oracle.watch.judge.bootstraps import Bootstrap, NextStates
 from tdref.oracle.watch.judge.formulas import MOST_GUESSES, RewardChange, TargetFormula
 from tdref.oracle.watch.judge.hyperparameters import Hyperparameters, nearly_equal
 from tdref.oracle.watch.judge.steps import Indices, Steps
@@ -60,7 +60,7 @@ def fitted_formulas(
         for bootstrap in bootstraps:
             if bootstrap.loss_gradient or (shape.is_lambda_return and not bootstrap.is_plain_value):
                 continue
-            matrix = np.stack(columns + _bootstrap_columns(bootstrap, steps, rows + shape.n - 1), 1)
+            matrix = np.stack(columns + bootstrap_columns(bootstrap, steps, rows + shape.n - 1), 1)
             weights = fit_most_rows(matrix, targets[rows], tolerance)
             formula = None if weights is None else _as_formula(weights, bootstrap, shape, known)
             for each in _with_stated_numbers(formula, known) if formula else ():
@@ -84,10 +84,15 @@ def _plain_rows(steps: Steps, targets: Floats, shape: _Shape, is_on_policy: bool
     return rows[:: len(rows) // _MOST_ROWS + 1]
 
 
-def _bootstrap_columns(bootstrap: Bootstrap, steps: Steps, last_steps: Indices) -> list[Floats]:
+def bootstrap_columns(bootstrap: Bootstrap, steps: Steps, last_steps: Indices) -> list[Floats]:
     """Columns whose weights add up to the bootstrap's weight, and then log π if it has one."""
-    keys = steps.keys[steps.next_states[last_steps]]
-    arguments = bootstrap.arguments(keys, steps.action_indices[last_steps + 1])
+    next_states = NextStates(
+        keys=steps.keys[steps.next_states[last_steps]],
+        actions=steps.action_indices[last_steps + 1],
+        from_keys=steps.keys[steps.states[last_steps]],
+        from_actions=steps.action_indices[last_steps],
+    )
+    arguments = bootstrap.arguments(next_states)
     if bootstrap.is_plain_value:
         return [arguments["next_values"]]
     # Sorted critics can fit their minimum, their maximum and their mean alike.

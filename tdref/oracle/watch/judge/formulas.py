@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Literal
 
 import numpy as np
 
@@ -27,6 +28,8 @@ class RewardChange:
     final_reward: float = 0.0  # Added at a termination, if it is not 0.
     final_replaces: bool = False  # Whether it is paid in place of the usual reward.
     final_at_time_limits: bool = False  # Whether it is paid at a time limit too.
+    # Set if the script's rewards follow no such rule, and repeated runs have cancelled its part.
+    own: Literal["added", "rescaled"] | None = None
 
     def apply(self, rewards: Floats, terminated: Flags, ended: Flags) -> Floats:
         usual = self.scale * rewards + self.shift
@@ -34,9 +37,13 @@ class RewardChange:
         return np.where(ended if self.final_at_time_limits else terminated, final, usual)
 
     def usual_text(self) -> str:
+        if self.own == "rescaled":
+            return "f(r)"
         if self.scale == 0:
             return number(self.shift)
         scaled = "r" if self.scale == 1 else f"{number(self.scale)}·r"
+        if self.own == "added":
+            return f"({scaled} + f)"
         return f"({_plus(scaled, self.shift)})" if self.shift else scaled
 
     def final_text(self) -> str:
@@ -59,6 +66,9 @@ class TargetFormula:
     reward: RewardChange = RewardChange()
     # The script recognises a time limit by the episode's length, and not by the `truncated` flag.
     counts_steps: bool = False
+    adds_one_step_loss: bool = False  # The loss is the sum of a one-step and an n-step loss.
+    # Set if the script scales and shifts the targets, with or without undoing that for V(s′).
+    normalisation: Literal["targets", "values"] | None = None
 
     @property
     def reference(self) -> str:
@@ -89,7 +99,21 @@ class TargetFormula:
             numbers["α"] = self.temperature
         listed = ", ".join(f"{symbol} = {number(each)}" for symbol, each in numbers.items())
         text = f"y = {formula}, with {listed}"
-        return f"{text}; {self.reward.final_text()}" if self.reward.final_reward else text
+        return "; ".join([text, *self._additions()])
+
+    def _additions(self) -> Iterator[str]:
+        if self.reward.final_reward:
+            yield self.reward.final_text()
+        if self.reward.own == "added":
+            yield "f is the script's own reward"
+        if self.reward.own == "rescaled":
+            yield "f is how the script rescales rewards"
+        if self.adds_one_step_loss:
+            yield "a second loss has n = 1"
+        if self.normalisation == "targets":
+            yield "the critic is trained on y after scaling and shifting it"
+        if self.normalisation == "values":
+            yield "V is the critic's output with its normalisation undone"
 
     def unconfirmed_numbers(self, known: Hyperparameters) -> dict[str, float]:
         """The numbers of this formula that the user did not give and the script does not hold."""
@@ -143,6 +167,8 @@ def guessed_formulas(
                 yield replace(formula, temperature=temperature)
         else:
             yield formula
+        if n > 1 and n in named_windows:
+            yield replace(formula, adds_one_step_loss=True)
 
 
 def monte_carlo_formulas(known: Hyperparameters) -> list[TargetFormula]:

@@ -18,6 +18,8 @@ _NAME_PATTERNS = {"gamma": "gamma|discount|γ", "lam": "lam(?!p)|lmb|lmd|gae|λ|
 # Names such as `lr_gamma` and `l2_lambda` mean something else. A function's default may be unused.
 _MISLEADING_NAMES = "default |.*(entrop|loss|l[12r]_|_l[12r]|reg|sched)"
 _TEMPERATURE_NAMES = "alpha|temp|ent_coef|entropy"
+_RATIO_CLIP_NAMES = "^(?!default |.*(grad|norm|val|vf|rew|obs|act)).*clip|^(ppo_)?eps(ilon)?$"
+_CLIP_RANGE = (0.02, 0.5)
 _LITERALS = "^$"  # A literal has an empty name.
 _SMALLEST_UNNAMED_RATE = 0.5
 _MOST_UNNAMED_RATES = 10
@@ -86,6 +88,21 @@ class Hyperparameters:
         from_logs = [math.exp(x) for x in self.named("log") if abs(x) < _LARGEST_LOGARITHM]
         values = (*self.named(_TEMPERATURE_NAMES), *from_logs, *self.named(_LITERALS))
         return [value for value in values if value >= _SMALLEST_WEIGHT]
+
+    def ratio_clips(self) -> list[float]:
+        """The values that the script holds under a name for PPO's clip range."""
+        return [
+            value
+            for value in self.named(_RATIO_CLIP_NAMES)
+            if _CLIP_RANGE[0] <= value <= _CLIP_RANGE[1]
+        ]
+
+    def has_kl_penalty(self) -> bool:
+        return bool(self.named("^beta$|kl_?(coef|beta|weight|penalty)|max_kl"))
+
+    def target_intervals(self) -> list[float]:
+        """The numbers that may say how often a target network is updated."""
+        return [x for x in self.named("target|sync|copy|replace") if x >= 1 and x == int(x)]
 
     def window_lengths(self) -> list[int]:
         """The values that the n of an n-step target may have."""

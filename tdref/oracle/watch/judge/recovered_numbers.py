@@ -2,7 +2,7 @@
 
 from tdref.oracle.diagnose.report import number
 from tdref.oracle.watch.judge.findings import Findings
-from tdref.oracle.watch.judge.hyperparameters import Rate
+from tdref.oracle.watch.judge.hyperparameters import Rate, nearly_equal
 
 _SYMBOLS: dict[Rate, str] = {"gamma": "γ", "lam": "λ"}
 
@@ -19,7 +19,8 @@ def check_recovered_numbers(findings: Findings) -> None:
     _check_for_swapped_rates(findings)
     _note_unused_value(findings, "gamma", [formula.gamma for formula in formulas])
     _note_unused_value(findings, "lam", used_lams)
-    if any(formula.reward.scale == 0 for formula in formulas):
+    _check_reward_scale(findings, unconfirmed)
+    if any(formula.reward.scale == 0 and not formula.reward.own for formula in formulas):
         findings.add_doubt(
             "The environment's rewards have no effect on the targets.",
             "If the script replaces the rewards on purpose, do that in an environment wrapper.",
@@ -32,6 +33,35 @@ def check_recovered_numbers(findings: Findings) -> None:
             f"The script trains with {name} = {number(value)}, but none of its variables holds "
             "that number."
         )
+
+
+def _check_reward_scale(findings: Findings, unconfirmed: dict[str, float]) -> None:
+    scale = unconfirmed.get("a reward scale")
+    if scale is not None and scale < 0:
+        text, fix = "A higher reward lowers its step's target.", "add the reward to the target"
+    elif scale is not None and nearly_equal(
+        scale, [formula.gamma for formula in findings.formulas]
+    ):
+        text, fix = "Each step's own reward is multiplied by γ.", "discount only what follows it"
+    else:
+        return
+    del unconfirmed["a reward scale"]
+    findings.add_difference(text, fix, findings.trace.records)
+
+
+def _slip_that_gives(findings: Findings, gamma: float) -> str | None:
+    """How a wrong expression of the script's own numbers gives this discount, if one does."""
+    known = findings.hyperparameters
+    if len(known.stated("gamma")) != 1 or gamma in known.named("gamma|discount"):
+        return None
+    (stated,) = known.stated("gamma")
+    slips = {1.0: "The discount is missing", 1 - stated: "That is 1 − γ"}
+    if not known.named("skip|repeat"):  # A step that stands for several has a power of γ.
+        slips |= {stated**n: f"That is γ to the power {n}" for n in known.window_lengths()[1:]}
+    for lam in known.stated("lam"):
+        slips |= {lam: "That is its λ", stated * lam: "That is γ·λ"}
+    nearest = nearly_equal(gamma, slips, within=1e-5)
+    return None if nearest is None else slips[nearest]
 
 
 def _stated_lam_is_unused(findings: Findings, used_lams: list[float]) -> bool:
@@ -56,7 +86,15 @@ def _check_for_swapped_rates(findings: Findings) -> None:
 def _note_unused_value(findings: Findings, rate: Rate, used: list[float]) -> None:
     stated = set(findings.hyperparameters.stated(rate))
     unused = sorted(stated.difference(used))
-    if unused and stated.intersection(used):
+    if not (unused and stated.intersection(used)):
+        return
+    if rate == "gamma":
+        findings.add_doubt(
+            f"The script trains with γ = {number(used[0])}, but it also holds "
+            f"γ = {number(unused[0])}, and does not use it.",
+            "Pass --gamma with the value that you intend.",
+        )
+    else:
         findings.add_note(
             f"The script also holds {_SYMBOLS[rate]} = {number(unused[0])}, but does not use it."
         )
@@ -68,6 +106,13 @@ def _report_unconfirmed_rate(findings: Findings, rate: Rate, value: float) -> No
     if rate in known.given:
         findings.report.differences.append(
             f"{trains_with}, and not with the {number(known.given[rate])} that you gave."
+        )
+        return
+    if rate == "gamma" and (slip := _slip_that_gives(findings, value)):
+        findings.add_difference(
+            f"{trains_with}, but its variable for γ holds {number(known.stated(rate)[0])}. {slip}.",
+            "multiply the next state's value by γ, once for each reward that comes before it",
+            findings.trace.records,
         )
         return
     if stated := known.stated(rate):

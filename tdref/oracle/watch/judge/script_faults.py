@@ -39,6 +39,17 @@ def _add_own_value_to_reward(plan: Plan, kind: str) -> Plan:
     return ends.bootstrap(plan._replace(next_values=next_values), kind)
 
 
+def _skip_last_step(plan: Plan) -> Plan:
+    """The loop begins at the last step but one, so the last step's advantage stays 0."""
+    is_last = np.zeros(plan.stop.shape, bool)
+    is_last[-1] = True
+    return plan._replace(
+        rewards=np.where(is_last, plan.values, plan.rewards),
+        next_values=np.where(is_last, 0, plan.next_values),
+    )
+
+
+_SKIPPED_LAST_STEP = FAULTS["last-step-skipped"].with_forms([_skip_last_step])
 SHIFTED_REWARDS = FAULTS["reward-off-by-one"].with_forms(forms(_shift_rewards, rows=(1, -1)))
 _EXTRA_FAULTS = by_name(
     FAULTS["wrong-successor"].with_forms([_bootstrap_from_own_state]),
@@ -54,6 +65,8 @@ _EXTRA_FORMS = {
 def with_script_faults(faults: Mapping[str, Fault]) -> dict[str, Fault]:
     """A reference's faults, with those of scripts added."""
     combined = {**faults, **_EXTRA_FAULTS}
+    if "episode-boundary-leak" in faults:  # Only a sum to the rollout's end has such a loop.
+        combined |= by_name(_SKIPPED_LAST_STEP)
     for name in _EXTRA_FORMS.keys() & combined.keys():
         combined[name] = combined[name].with_forms((*combined[name].forms, *_EXTRA_FORMS[name]))
     return combined

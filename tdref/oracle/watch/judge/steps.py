@@ -85,6 +85,20 @@ class Steps:
         return begins
 
     @cached_property
+    def first_step_of_episode(self) -> Indices:
+        """For each step. It identifies the step's episode."""
+        return np.maximum.accumulate(np.where(self.begins_episode, np.arange(len(self)), 0))
+
+    @cached_property
+    def ends_rollout(self) -> Flags:
+        """The steps that were the newest of their environment when a round began."""
+        return np.isin(np.arange(len(self)) + 1, self.round_stops)
+
+    @cached_property
+    def begins_rollout(self) -> Flags:
+        return np.isin(np.arange(len(self)), [*self.starts, *self.round_stops.ravel()])
+
+    @cached_property
     def action_indices(self) -> Indices:
         """Each step's action, for discrete actions."""
         return np.nan_to_num(self.actions[:, :1].sum(axis=1)).astype(int)

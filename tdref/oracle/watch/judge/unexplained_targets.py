@@ -2,7 +2,8 @@
 
 Some faults spoil every target, and are recognised here by other signs: a loss that broadcasts,
 returns that are made from normalised advantages, and targets that are paired with the wrong states.
-If there is no such sign, the report says which formula came nearest.
+A bug with no name is reported with the invariant that it breaks. If it breaks none, the report says
+which formula came nearest.
 """
 
 from dataclasses import replace
@@ -10,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from tdref.oracle.watch.judge.bootstraps import Bootstrap
 from tdref.oracle.watch.judge.comparisons import ExactComparison, ScaledComparison, TrainedRows
+from tdref.oracle.watch.judge.critic_losses import CriticLoss
 from tdref.oracle.watch.judge.explanations import (
     FORMULAS_RANKED_AGAIN,
     NEARLY_ALL,
@@ -20,46 +21,55 @@ from tdref.oracle.watch.judge.explanations import (
 )
 from tdref.oracle.watch.judge.findings import Findings
 from tdref.oracle.watch.judge.formulas import TargetFormula, guessed_formulas
-from tdref.oracle.watch.judge.steps import UNKNOWN
-from tdref.oracle.watch.trace import GradientKind, GradientRecord, Head
+from tdref.oracle.watch.judge.invariants import InvariantResult
+from tdref.oracle.watch.judge.normalised_targets import FEWEST_ROWS_TO_NORMALISE
+from tdref.oracle.watch.judge.steps import UNKNOWN, Indices
+from tdref.oracle.watch.judge.wrong_steps import (
+    describe_what_is_shared,
+    first_wrong_steps,
+    fit_linear_target,
+)
+from tdref.oracle.watch.trace import GradientRecord, Head
 
-FEWEST_ROWS_TO_NORMALISE = 8  # With fewer, a fitted scale and shift would match almost anything.
 # To call targets misplaced, this many distinct ones must belong to other steps, and their share
 # must exceed what chance gives by this much.
 _FEWEST_MISPLACED_TARGETS = 30
 _MARGIN_OVER_CHANCE = 0.3
-_HARMLESS_UNTRACED_INPUTS = 2  # Scripts often call a network once on zeros, to learn its shapes.
+_COMPARE_WITH_REFERENCE = "compare the code that computes the targets with the formula you intend"
 
 
-def report_unexplained_targets(
-    findings: Findings,
-    critic: Head,
-    rows: TrainedRows,
-    bootstraps: list[Bootstrap],
-    formulas: list[TargetFormula],
-    nearest: Explanation | None,
-) -> None:
-    records = findings.critic_records[critic]
-    first = records[0]
-    if first.broadcast == "sum" and first.kind is GradientKind.VALUE_TARGETS:
-        findings.add_fault_that_hides_targets("shape-broadcast", records, describe_broadcast(first))
-        return
+def name_fault_in_unexplained_targets(
+    findings: Findings, loss: CriticLoss, formulas: list[TargetFormula], nearest: Explanation | None
+) -> bool:
+    """Whether a fault was found. It may explain only some of the rows."""
+    records = loss.records
+    if _is_trained_towards_batch_mean(loss):
+        example = describe_broadcast(records[0])
+        findings.add_fault_that_hides_targets("shape-broadcast", records, example)
+        return True
     if nearest is None:
-        findings.give_up(
-            f"The targets of the loss at {first.line} follow no formula that tdref knows."
-        )
-        return
-
-    if nearest.faults:  # A known fault explains some of the rows.
+        return False
+    if nearest.faults:
         findings.accept("critic: ", nearest, records)
-    elif explanation := _explain_as_normalised_advantages(findings, critic, rows, bootstraps[:1]):
+    elif explanation := _explain_as_normalised_advantages(findings, loss):
         findings.add_fault_that_hides_targets("returns-from-normalized-advantages", records)
         findings.accept("critic: ", explanation, records)
-        return
-    if example := _misplaced_target(findings, critic, rows, formulas, nearest):
+        return True
+    if example := _misplaced_target(findings, loss.critic, loss.rows, formulas, nearest):
         findings.add_fault_that_hides_targets("targets-misaligned", records, example)
-    else:
-        findings.give_up(_describe_nearest(findings, nearest, first.line))
+        return True
+    if not set(nearest.hypothesis.names) <= set(findings.report.declared):
+        findings.give_up(_describe_nearest(findings, loss, nearest))
+        return True
+    return False
+
+
+def _is_trained_towards_batch_mean(loss: CriticLoss) -> bool:
+    """A broadcast in a loss may be harmless. Between values and targets, it pools the targets."""
+    first = loss.records[0]
+    if first.broadcast != "sum" or not loss.has_value_targets:
+        return False
+    return bool(np.ptp(first.values) <= loss.rows.tolerance)
 
 
 def describe_broadcast(record: GradientRecord) -> str:
@@ -67,24 +77,17 @@ def describe_broadcast(record: GradientRecord) -> str:
     return f"the loss of {size} rows\n  has a term of shape [{size}, {size}]"
 
 
-def are_known_state_values(critic: Head, rows: TrainedRows) -> bool:
-    """Whether the critic is V(s), and each row's step is known."""
-    return critic.width == 1 and not critic.takes_actions and bool((rows.steps != UNKNOWN).all())
-
-
-def _explain_as_normalised_advantages(
-    findings: Findings, critic: Head, rows: TrainedRows, bootstraps: list[Bootstrap]
-) -> Explanation | None:
+def _explain_as_normalised_advantages(findings: Findings, loss: CriticLoss) -> Explanation | None:
     """Whether each target is V(s) plus an advantage that was scaled and shifted."""
-    steps, known = findings.steps, findings.hyperparameters
+    steps, known, rows = findings.steps, findings.hyperparameters, loss.rows
     largest_update = np.bincount(rows.updates).max()
-    if not are_known_state_values(critic, rows) or largest_update < FEWEST_ROWS_TO_NORMALISE:
+    if not loss.has_known_state_values or largest_update < FEWEST_ROWS_TO_NORMALISE:
         return None
-    values = critic.outputs(steps.keys[rows.states])[:, 0]
+    values = loss.critic.outputs(steps.keys[rows.states])[:, 0]
     explanation = explain(
         partial(ScaledComparison, steps, "advantages"),
         replace(rows, values=rows.values - values),
-        guessed_formulas(bootstraps, known, is_on_policy=True),
+        guessed_formulas(loss.bootstraps[:1], known, is_on_policy=True),
         known,
         most_faults=1,
     )
@@ -129,16 +132,84 @@ def _misplaced_target(
     return f"{state}\n  is trained towards the target of {steps.describe(other_step)}"
 
 
-def _describe_nearest(findings: Findings, nearest: Explanation, line: str) -> str:
-    steps, is_wrong = findings.steps, nearest.comparison.wrong(nearest.hypothesis)
-    text = f"The targets of the loss at {line} follow no formula that tdref knows."
-    if is_wrong.mean() < NEARLY_ALL:
-        wrong_steps = nearest.comparison.matches(nearest.hypothesis).steps[is_wrong]
-        kinds = {"terminated": steps.terminated, "truncated": steps.truncated, "ends": steps.ended}
-        shared = [name for name, flags in kinds.items() if flags[wrong_steps].all()]
-        text += f" The nearest is {nearest.formula}."
-        text += f" {is_wrong.sum():,} of {len(is_wrong):,} rows differ from it"
-        text += f", all of them {shared[0]}." if shared else "."
-    if findings.untraced_inputs > _HARMLESS_UNTRACED_INPUTS:
-        return f"{text} Some inputs of the networks match no observation of the environment."
-    return f"{text} That may be a bug, or the script may shape or normalise its rewards."
+def report_wrong_last_steps(
+    findings: Findings, loss: CriticLoss, nearest: Explanation | None
+) -> bool:
+    """Whether a known formula holds everywhere but at some rollouts' last steps.
+
+    No method treats the last step of one rollout differently from that of another.
+    """
+    steps, rows = findings.steps, loss.rows
+    if nearest is None or not (
+        loss.has_known_steps and steps.are_on_policy(rows.states, rows.rounds)
+    ):
+        return False
+    wrong_steps = _steps_that_differ(nearest)
+    origins = first_wrong_steps(steps, wrong_steps, is_on_policy=True)
+    last_steps = np.unique(rows.steps[(steps.ends_rollout & ~steps.ended)[rows.steps]])
+    if not steps.ends_rollout[origins].all() or np.isin(last_steps, origins).all():
+        return False
+    findings.understands_every_loss = False
+    findings.add_formula("critic: ", nearest.formula)
+    findings.report.pattern = describe_what_is_shared(steps, loss, wrong_steps, rows.steps)
+    findings.add_difference(
+        "The last step of some rollouts is treated differently from that of the others.",
+        f"{_COMPARE_WITH_REFERENCE}. An index of −1 reaches a rollout's last step",
+        loss.records,
+        _example_of_difference(findings, nearest),
+    )
+    return True
+
+
+def report_unknown_targets(
+    findings: Findings, loss: CriticLoss, nearest: Explanation | None, invariants: InvariantResult
+) -> None:
+    steps, broken = findings.steps, invariants.broken
+    findings.was_compared[loss.rows.steps[loss.rows.steps != UNKNOWN]] = True
+    is_near = (
+        nearest is not None and nearest.comparison.wrong(nearest.hypothesis).mean() < NEARLY_ALL
+    )
+    if broken and nearest and is_near:
+        findings.add_formula("critic: ", nearest.formula)
+    elif not is_near and (fitted := fit_linear_target(steps, loss)):
+        findings.add_target(f"critic, away from the ends of episodes: {fitted}")
+
+    if broken is None:
+        if invariants.untested_because:
+            outcome = (
+                f"The invariants of TD methods were not tested: {invariants.untested_because}."
+            )
+        else:
+            outcome = (
+                "They keep the three invariants of TD methods, so this may be a right algorithm "
+                "that tdref does not know, or a bug that those invariants cannot show."
+            )
+        findings.give_up(f"{_describe_nearest(findings, loss, nearest)} {outcome}")
+        return
+    findings.understands_every_loss = False
+    findings.report.pattern = describe_what_is_shared(
+        steps, loss, broken.wrong_steps, broken.tested_steps
+    )
+    example = _example_of_difference(findings, nearest) if nearest and is_near else broken.example
+    findings.add_difference(broken.text, _COMPARE_WITH_REFERENCE, loss.records, example)
+
+
+def _steps_that_differ(nearest: Explanation) -> Indices:
+    comparison, hypothesis = nearest.comparison, nearest.hypothesis
+    return comparison.matches(hypothesis).steps[comparison.wrong(hypothesis)]
+
+
+def _example_of_difference(findings: Findings, nearest: Explanation) -> str:
+    steps, expected = nearest.comparison.matches(nearest.hypothesis)
+    got = nearest.comparison.rows.values
+    row = np.where(np.isfinite(expected), abs(expected - got), 0).argmax()
+    return findings.describe_wrong_row(nearest.formula, steps[row], expected[row], got[row])
+
+
+def _describe_nearest(findings: Findings, loss: CriticLoss, nearest: Explanation | None) -> str:
+    text = f"The targets of the loss at {loss.line} follow no formula that tdref knows."
+    if nearest is None or nearest.comparison.wrong(nearest.hypothesis).mean() >= NEARLY_ALL:
+        return text
+    compared = nearest.comparison.matches(nearest.hypothesis).steps
+    shared = describe_what_is_shared(findings.steps, loss, _steps_that_differ(nearest), compared)
+    return f"{text} The nearest is {nearest.formula}. By that formula, {shared}"

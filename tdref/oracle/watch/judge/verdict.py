@@ -10,8 +10,16 @@ from tdref.oracle.watch.judge import coverage
 from tdref.oracle.watch.judge.actors import judge_actor
 from tdref.oracle.watch.judge.critics import judge_critic
 from tdref.oracle.watch.judge.findings import Findings, MoreTraining
+from tdref.oracle.watch.judge.optimizers import check_optimizers, untrained_networks
+from tdref.oracle.watch.judge.policy_ratios import has_few_changed_rows
+from tdref.oracle.watch.judge.policy_weights import judge_weights_without_critic
 from tdref.oracle.watch.judge.recovered_numbers import check_recovered_numbers
+from tdref.oracle.watch.judge.repeated_runs import Repeat
 from tdref.oracle.watch.judge.steps import Steps
+from tdref.oracle.watch.judge.target_networks import (
+    check_target_networks,
+    has_unchanged_target_network,
+)
 from tdref.oracle.watch.options import WatchOptions
 from tdref.oracle.watch.report import Watch
 from tdref.oracle.watch.trace import Event, GradientKind, GradientRecord, Trace
@@ -22,38 +30,58 @@ _UNREADABLE_LOSSES = {
     GradientKind.UNSUPPORTED: "is not a squared, Huber, cross-entropy or quantile loss",
     GradientKind.LINEAR: "is linear in the output of a network that it trains, so it has no target",
     GradientKind.COUPLED_ROWS: "ties together the outputs for different states or actions",
-    GradientKind.NOT_CLEARED: "adds to the previous update's gradient: `zero_grad` was not called",
 }
 
 
-def judge(trace: Trace, options: WatchOptions, can_wait: bool = False) -> Watch | None:
-    """The report. With `can_wait`, it is None if more training could still change the report."""
-    findings = Findings(trace, options)
+def judge(
+    trace: Trace, options: WatchOptions, can_wait: bool = False, repeat: Repeat | None = None
+) -> Watch | None:
+    """The report. With `can_wait`, it is None if more training could still change the report.
+
+    `repeat` runs the script again. It is called only if no known formula explains the targets.
+    """
+    findings = Findings(trace, options, repeat)
     is_early = can_wait and trace.training_seconds < _PATIENCE[MoreTraining.USEFUL]
-    if is_early and not coverage.is_worth_judging(findings):
+    if can_wait and Event.STEP_AFTER_TERMINATION in trace.events:
+        can_wait = is_early = False  # More training would not change that.
+    if is_early and not (coverage.is_worth_judging(findings) or untrained_networks(trace)):
         return None
     _judge_all(findings)
+    if findings.repeated_runs.were_wanted:  # They will be made once, so the trace must be complete.
+        coverage.check_edges_of_rollouts(findings)
+        if has_unchanged_target_network(findings) or has_few_changed_rows(findings):
+            findings.want_more_training()
     if can_wait and trace.training_seconds < _PATIENCE[findings.more_training]:
         return None
     return findings.report
 
 
 def _judge_all(findings: Findings) -> None:
+    report = findings.report
+    check_optimizers(findings)
     for record in findings.trace.records:
         _check_form_of_loss(findings, record)
-    if not findings.report.faults:
+    if "target-not-detached" in (*report.faults, *report.declared):
+        judge_weights_without_critic(findings)
+    elif report.verdict != "mismatch":
         explanations = {
             critic: judge_critic(findings, critic) for critic in findings.critic_records
         }
+        findings.has_wrong_targets = report.verdict == "mismatch"
         if findings.understands_every_loss:
             judge_actor(findings, {critic: each for critic, each in explanations.items() if each})
     if findings.understands_every_loss and findings.formulas:
         check_recovered_numbers(findings)
+        check_target_networks(findings)
         coverage.check_episode_ends(findings)
     coverage.check_real_episode_ends(findings)
     if Event.HUBER_LOSS in findings.trace.events:
         findings.add_note("The script uses a Huber loss.")
-    findings.report.compared = int(findings.was_compared.sum())
+    if Event.ABSOLUTE_LOSS in findings.trace.events:
+        findings.add_note("The script uses an absolute loss, which learns a median and not a mean.")
+    if findings.has_wrong_targets:
+        report.discounting_lines = findings.trace.numbers.discounting_lines
+    report.compared = int(findings.was_compared.sum())
 
 
 def _check_form_of_loss(findings: Findings, record: GradientRecord) -> None:

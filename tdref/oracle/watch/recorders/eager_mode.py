@@ -2,7 +2,8 @@
 
 `torch.compile` is told to run eagerly. `torch.jit.script` and `torch.jit.trace` return the Python
 module in a thin disguise, which is really compiled only if the script saves or inspects it. Export
-functions run with the hooks removed. `torch.vmap` becomes a loop.
+functions run with the hooks removed. `torch.vmap` becomes a loop. `torch.autocast` is switched
+off, since half precision would round the planted numbers.
 """
 
 import copy
@@ -53,6 +54,12 @@ def keep_eager(patches: Patches) -> None:
             lambda module: patches.wrap(module, "export", without_hooks), module
         )
     patches.wrap(torch._functorch.apis, "vmap_impl", _vmap_as_loop)
+    patches.wrap(torch.autocast, "__enter__", _enter_without_casting)
+
+
+def _enter_without_casting(enter: Function, autocast: torch.autocast) -> object:
+    autocast._enabled = False
+    return enter(autocast)
 
 
 def _compile_eagerly(compile: Function, model: Function | None = None, **options: object) -> object:

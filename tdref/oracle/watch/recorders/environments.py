@@ -40,6 +40,7 @@ from tdref.oracle.watch.recorders.episodes import EpisodeEnd, EpisodeSchedule
 from tdref.oracle.watch.recorders.history import History, WasReset, WasStepped
 from tdref.oracle.watch.recorders.observations import Encodings, encodings_of
 from tdref.oracle.watch.recorders.patches import Hook, Patches
+from tdref.oracle.watch.recorders.rollout_edges import RolloutEdges
 from tdref.oracle.watch.recorders.tables import TableRecorder
 from tdref.oracle.watch.recorders.user_classes import listen_for_environment_classes
 from tdref.oracle.watch.trace import Event
@@ -79,6 +80,7 @@ class EnvironmentRecorder:
     ) -> None:
         self._patches = patches
         self._history = history
+        self._rollout_edges = RolloutEdges(history)
         self._tables = tables
         self._cells = cells
         self._before_step = before_step
@@ -117,6 +119,7 @@ class EnvironmentRecorder:
         vector = library.vector.VectorEnv
         if not issubclass(vector, library.Env):  # Before Gymnasium 1.0 it is one.
             patches.wrap_in_subclasses(vector, step=self._step, reset=self._reset)
+        patches.wrap(library.vector.AsyncVectorEnv, "step_wait", self._vector_step)
         patches.wrap(library, "make", _make_without_window)
         if hasattr(library, "make_vec"):
             patches.wrap(library, "make_vec", _make_vector_of_single_environments)
@@ -142,7 +145,7 @@ class EnvironmentRecorder:
     def _new_schedule(self, env: Env) -> EpisodeSchedule:
         worker = self._history.worker_number
         number = sum(each_worker == worker for each_worker, _ in self._schedules)
-        schedule = EpisodeSchedule((worker, number), environment_info(env))
+        schedule = EpisodeSchedule((worker, number), environment_info(env), self._history.planting)
         self._schedules[worker, id(env)] = env, schedule
         return schedule
 
@@ -224,7 +227,10 @@ class EnvironmentRecorder:
         if self._is_called_by_script:
             self._before_step(self._current_states.get(id(env), []))
         played = _action_as_numbers(action)
-        reward, end = schedule.next_reward(), schedule.next_end()
+        reward, end = (
+            schedule.next_reward(),
+            schedule.next_end(self._rollout_edges.aimed_end(schedule)),
+        )
         # It may not be safe to reset an environment of the user's behind the script's back.
         result = self._play(env, call, end, schedule, keep_real=not is_a(env, "Env"))
         terminated, truncated = result.terminated, result.truncated
@@ -232,6 +238,8 @@ class EnvironmentRecorder:
             self._history.record(Event.NO_TRUNCATED_FLAG)
 
         observation = observation_encodings(result.observation, env)
+        (state,) = self._current_states.get(id(env), [observation.key])
+        reward = self._history.planting.changed_reward(reward, state, observation.key, terminated)
         is_planted_limit = truncated and end.truncated
         is_early = is_planted_limit and schedule.steps_since_reset != schedule.info.time_limit
         self._history.record(

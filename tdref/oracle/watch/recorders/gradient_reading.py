@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tdref.oracle.diagnose.regression import fit_scale
 from tdref.oracle.watch.planted import DISTRIBUTION_AMPLITUDE, Floats, Keys
 from tdref.oracle.watch.trace import GradientKind, GradientRecord, Head
 
@@ -69,11 +70,33 @@ def read_gradient(
     if head.width == num_actions > 1 and sums_to_zero:
         return _read_softmax_policy(outputs)
     if head.amplitude == DISTRIBUTION_AMPLITUDE and (gradient != 0).sum(axis=1).max() > 1:
-        return _read_distribution(outputs, head, num_actions)
+        return read_distribution(outputs, head, num_actions)
     curvature = find_curvature()
     if curvature is None:
         return GradientRecord(GradientKind.UNSUPPORTED)
     return _read_values(outputs, head, curvature)
+
+
+def is_dueling_pair(advantages: OutputRows, values: OutputRows, num_actions: int) -> bool:
+    """Whether the loss reads the two as V + A − mean A, for each atom if there are several."""
+    (rows, atoms), width = values.gradient.shape, advantages.gradient.shape[1]
+    if num_actions < 2 or width != atoms * num_actions or not values.gradient.any():
+        return False
+    if not np.array_equal(advantages.keys, values.keys):
+        return False
+    of_sum = gradient_of_dueling_sum(advantages, values, num_actions).reshape(rows, -1, atoms)
+    errors = of_sum.sum(axis=1) - values.gradient
+    has_one_action = (of_sum.any(axis=2).sum(axis=1) <= 1).all()
+    return bool(has_one_action and abs(errors).max() <= _ROUNDING * abs(values.gradient).max())
+
+
+def gradient_of_dueling_sum(advantages: OutputRows, values: OutputRows, num_actions: int) -> Floats:
+    """Subtracting the mean advantage spreads a share of the gradient over all actions."""
+    gradient = advantages.gradient + np.tile(values.gradient, num_actions) / num_actions
+    largest = abs(values.gradient).max(axis=1, keepdims=True)
+    by_action = gradient.reshape(len(gradient), num_actions, -1)
+    is_trained = abs(by_action).max(axis=2) > _ROUNDING * largest
+    return (by_action * is_trained[:, :, None]).reshape(gradient.shape)
 
 
 def _read_softmax_policy(outputs: OutputRows) -> GradientRecord:
@@ -93,7 +116,16 @@ def _read_softmax_policy(outputs: OutputRows) -> GradientRecord:
     )
 
 
-def _read_distribution(outputs: OutputRows, head: Head, num_actions: int) -> GradientRecord:
+def slope_if_only_entropy(record: GradientRecord) -> float | None:
+    """The loss's derivative in a row's entropy, if a softmax policy has no other gradient."""
+    if record.entropy_weights is None:
+        return None
+    slope = fit_scale(record.entropy_weights, record.values)
+    errors = abs(slope * record.entropy_weights - record.values)
+    return slope if errors.max() <= _ROUNDING * abs(record.values).max() else None
+
+
+def read_distribution(outputs: OutputRows, head: Head, num_actions: int) -> GradientRecord:
     """The gradient lies in the outputs of one action, which shows how the outputs are laid out."""
     rows = outputs.gradient.any(axis=1)
     for atoms_first in (False, True):
@@ -121,6 +153,9 @@ def _read_values(outputs: OutputRows, head: Head, hessian: Curvature) -> Gradien
     off_diagonal = abs(probed - curvature * hessian.probe)
     if off_diagonal.max() > _ROUNDING * abs(probed).max():
         return _read_coupling(outputs, off_diagonal, hessian.strongest_column())
+    moves_away = bool((curvature <= 0).all())  # The loss was negated.
+    if moves_away:
+        gradient, curvature = -gradient, -curvature
     if ((gradient != 0) & (curvature <= 0)).any():
         return GradientRecord(GradientKind.UNSUPPORTED)
 
@@ -130,7 +165,14 @@ def _read_values(outputs: OutputRows, head: Head, hessian: Curvature) -> Gradien
     actions = None if outputs.actions is None else outputs.actions[rows]
     if head.width > 1:
         actions = columns[:, None].astype(float)
-    return GradientRecord(GradientKind.VALUE_TARGETS, outputs.keys[rows], targets, actions, columns)
+    return GradientRecord(
+        GradientKind.VALUE_TARGETS,
+        outputs.keys[rows],
+        targets,
+        actions,
+        columns,
+        moves_away=moves_away,
+    )
 
 
 def _read_coupling(outputs: OutputRows, off_diagonal: Floats, column: Floats) -> GradientRecord:

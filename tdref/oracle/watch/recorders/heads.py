@@ -33,8 +33,10 @@ class HeadRegistry:
             head.takes_actions = False
             self._batches_without_actions.append(keys.tobytes())
         else:
-            head.got_unchosen_actions |= keys.tobytes() not in self._batches_without_actions
-            head.latest_actions = actions
+            were_chosen = keys.tobytes() in self._batches_without_actions
+            head.got_chosen_actions |= were_chosen
+            head.got_unchosen_actions |= not were_chosen
+            head.latest_keys, head.latest_actions = keys, actions
 
 
 def is_state_value(added: Floats) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tdref.oracle.watch.planted import Planting
 from tdref.oracle.watch.recorders.observations import Encodings
 from tdref.oracle.watch.sandbox.message_file import MessageReader, MessageWriter
 from tdref.oracle.watch.trace import EnvironmentId, EnvironmentInfo, Event, step_dtype
@@ -67,7 +68,8 @@ class StepLog:
 
 
 class History:
-    def __init__(self, folder: Path, worker_number: int = 0) -> None:
+    def __init__(self, folder: Path, planting: Planting, worker_number: int = 0) -> None:
+        self.planting = planting
         self._reader = MessageReader(folder / _WORKER_FILE)
         self._writer = MessageWriter(folder / _WORKER_FILE)
         self._process_id = os.getpid()
@@ -77,7 +79,7 @@ class History:
         self.step_count = 0
         self.rounds: list[dict[EnvironmentId, int]] = []
         self.environment = EnvironmentInfo()
-        self.events: set[Event] = set()
+        self.events: set[Event] = set() if planting.early_ends else {Event.NO_EARLY_ENDS}
         self.state_of_key: dict[int, int] = {}  # From any encoding's key to its observation's key.
         self.encoding_sizes: list[int] = []  # Largest first.
         self.observations: dict[int, bytes] = {}  # By key, except for images.

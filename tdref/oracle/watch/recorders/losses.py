@@ -4,9 +4,10 @@
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import permutations
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,12 +15,16 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
-from tdref.oracle.watch.planted import Floats, Keys
+from tdref.oracle.watch.planted import Floats, Keys, log_softmax
 from tdref.oracle.watch.recorders.gradient_reading import (
     Curvature,
     OutputRows,
+    gradient_of_dueling_sum,
+    is_dueling_pair,
     random_probe,
+    read_distribution,
     read_gradient,
+    slope_if_only_entropy,
 )
 from tdref.oracle.watch.recorders.planted_outputs import (
     PlantedOutput,
@@ -29,6 +34,8 @@ from tdref.oracle.watch.recorders.planted_outputs import (
 )
 from tdref.oracle.watch.recorders.tensors import to_numpy, to_tensor, walk_graph
 from tdref.oracle.watch.trace import GradientKind, GradientRecord, Head
+
+_LOWEST_PPO_BOUND = 0.1  # A clamp with a lower bound than this only guards a logarithm.
 
 
 @dataclass
@@ -51,6 +58,10 @@ class _Group(NamedTuple):
     numbers: Floats
     actions: Floats | None
 
+    @property
+    def rows(self) -> OutputRows:
+        return OutputRows(self.keys, self.numbers, self.gradient, self.actions)
+
 
 @torch.enable_grad()
 def read_loss(
@@ -69,17 +80,29 @@ def read_loss(
     )
     log_probs = [output.leaf for output in outputs if output.source is PolicyOutput.LOG_PROB]
 
-    entropy_weight = critic_weight = 0.0
-    for group in _groups(outputs, gradients):
+    entropy_weight = critic_weight = entropy_slope = 0.0
+    groups = _groups(outputs, gradients)
+    value_streams = _find_value_streams(groups, num_actions)
+    for index, group in enumerate(groups):
         first = group.outputs[0]
         if first.source is PolicyOutput.FRESH_LOG_PROB:
             entropy_weight += float(group.gradient.mean(axis=1).sum())
             continue
-        record = _read_group(group, log_probs, num_actions)
+        if first.source is PolicyOutput.ENTROPY:
+            entropy_slope += float(group.gradient.mean())
+            continue
+        if index in value_streams.values():
+            continue
+        if index in value_streams:
+            record = _read_dueling_sum(group, groups[value_streams[index]], log_probs, num_actions)
+        else:
+            record = _read_group(group, log_probs, num_actions)
         if record is None:
             continue
         record.head = first.source if isinstance(first.source, Head) else None
         record.broadcast = _broadcast_operation(graph, first)
+        if record.kind is GradientKind.POLICY_WEIGHTS:
+            _add_ratios(record, group, graph)
         if record.kind is GradientKind.LINEAR and record.head and record.head.takes_actions:
             reading.critic_gradients.append(record)
             critic_weight += abs(float(record.values.sum()))
@@ -90,7 +113,100 @@ def read_loss(
             reading.records.append((first.trained_head, record))
     if critic_weight:
         reading.temperature = entropy_weight / critic_weight
+    _note_entropy_bonus(reading, entropy_slope)
+    _note_zero_policy_gradient(reading, outputs, gradients)
     return reading
+
+
+def _note_entropy_bonus(reading: LossReading, entropy_slope: float) -> None:
+    """A bonus that is computed from the logits is no weight on a log-probability."""
+    policies = [each for each in reading.records if each[1].kind is GradientKind.POLICY_WEIGHTS]
+    if any(record.head is None for _, record in policies):
+        for head, record in policies:
+            if (slope := slope_if_only_entropy(record)) is not None:
+                entropy_slope += slope
+                reading.records.remove((head, record))
+    for _, record in policies:
+        record.entropy_slope = entropy_slope
+
+
+def _note_zero_policy_gradient(
+    reading: LossReading, outputs: list[PlantedOutput], gradients: Sequence[Tensor | None]
+) -> None:
+    moved = {head for head, _ in reading.records}
+    for output, gradient in zip(outputs, gradients, strict=True):
+        head = output.trained_head
+        is_read = output.source is PolicyOutput.LOG_PROB and gradient is not None
+        if is_read and head is not None and head not in moved:
+            reading.records.append((head, GradientRecord(GradientKind.ZERO_POLICY_GRADIENT)))
+            moved.add(head)
+
+
+def _find_value_streams(groups: list[_Group], num_actions: int) -> dict[int, int]:
+    """From the index of each dueling network's advantage stream to that of its value stream."""
+    heads = [index for index, each in enumerate(groups) if isinstance(each.outputs[0].source, Head)]
+    return {
+        first: second
+        for first, second in permutations(heads, 2)
+        if is_dueling_pair(groups[first].rows, groups[second].rows, num_actions)
+    }
+
+
+def _read_dueling_sum(
+    advantages: _Group, values: _Group, log_probs: list[Tensor], num_actions: int
+) -> GradientRecord | None:
+    """For streams that are added outside any module, or that give a distribution's logits."""
+    head, value_stream = advantages.outputs[0].source, values.outputs[0].source
+    assert isinstance(head, Head) and isinstance(value_stream, Head)
+    gradient = gradient_of_dueling_sum(advantages.rows, values.rows, num_actions)
+    if value_stream.width > 1:
+        record = read_distribution(advantages.rows._replace(gradient=gradient), head, num_actions)
+    else:  # V has the curvature of the sum, and is as far from its own target as the sum is.
+        record = _read_group(values, log_probs, num_actions)
+        if (
+            record
+            and record.kind is GradientKind.VALUE_TARGETS
+            and len(record.keys) == len(gradient)
+        ):
+            record.columns = abs(gradient).argmax(axis=1)
+            record.actions = record.columns[:, None].astype(float)
+            centred = advantages.numbers - advantages.numbers.mean(axis=1, keepdims=True)
+            record.values = record.values + centred[np.arange(len(centred)), record.columns]
+        elif record and record.kind is GradientKind.VALUE_TARGETS:
+            record = GradientRecord(GradientKind.UNSUPPORTED)
+    if record:
+        record.value_stream = value_stream
+    return record
+
+
+def _add_ratios(record: GradientRecord, group: _Group, graph: list[Node]) -> None:
+    changes = [
+        np.zeros_like(each.numbers) if each.policy_change is None else each.policy_change
+        for each in group.outputs
+    ]
+    change = np.concatenate(changes)
+    old_numbers = group.numbers - change
+    if record.head is None:
+        record.log_probs, record.log_ratios = old_numbers.sum(axis=1), change.sum(axis=1)
+    else:
+        record.log_probs = log_softmax(old_numbers)
+        record.log_ratios = log_softmax(group.numbers) - record.log_probs
+    if len(group.outputs) == 1:
+        record.clipped_ratios = _clipped_ratios(graph, group.outputs[0])
+
+
+def _clipped_ratios(graph: list[Node], output: PlantedOutput) -> Floats | None:
+    """The numbers that are computed from a policy's output and then clamped to bounds around 1."""
+    for node in _operations_after(graph, output):
+        low, high = getattr(node, "_saved_min", None), getattr(node, "_saved_max", None)
+        if (
+            isinstance(low, float)
+            and isinstance(high, float)
+            and _LOWEST_PPO_BOUND < low < 1 < high
+        ):
+            ratios = to_numpy(node._saved_self).astype(float).ravel()  # type: ignore[attr-defined]
+            return ratios if len(ratios) == len(output.keys) else None
+    return None
 
 
 def _groups(outputs: list[PlantedOutput], gradients: Sequence[Tensor | None]) -> list[_Group]:
@@ -120,7 +236,7 @@ def _join(members: list[tuple[PlantedOutput, Tensor]]) -> _Group:
 def _read_group(group: _Group, log_probs: list[Tensor], num_actions: int) -> GradientRecord | None:
     source = group.outputs[0].source
     return read_gradient(
-        OutputRows(group.keys, group.numbers, group.gradient, group.actions),
+        group.rows,
         source if isinstance(source, Head) else None,
         num_actions,
         partial(_curvature, group, log_probs),
@@ -177,13 +293,19 @@ def _broadcast_operation(
     rows, width = output.numbers.shape
     if rows <= 2 or rows == width:  # Then such a shape can be meant.
         return None
+    for node in _operations_after(graph, output):
+        if any(list(result.shape).count(rows) > 1 for result in node._input_metadata):
+            return "product" if node.name().startswith("Mul") else "sum"
+    return None
+
+
+def _operations_after(graph: list[Node], output: PlantedOutput) -> Iterator[Node]:
+    """The operations that read this output, directly or not, nearest first."""
     readers: dict[Node | None, list[Node]] = defaultdict(list)
     for node in graph:
         for earlier, _ in node.next_functions:
             readers[earlier].append(node)
     queue = [node for node in graph if planted_output_at(node) is output]
     for node in queue:
-        if any(list(result.shape).count(rows) > 1 for result in node._input_metadata):
-            return "product" if node.name().startswith("Mul") else "sum"
+        yield node
         queue += readers.pop(node, ())
-    return None

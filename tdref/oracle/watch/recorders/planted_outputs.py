@@ -19,6 +19,7 @@ class PolicyOutput(Enum):
 
     LOG_PROB = auto()  # Of a stored action. Its gradient is the actor's weight.
     FRESH_LOG_PROB = auto()  # Of a reparametrised sample, as in SAC's entropy term.
+    ENTROPY = auto()  # It keeps its value. Only the sign of its gradient is judged.
 
 
 @dataclass(eq=False)
@@ -31,6 +32,7 @@ class PlantedOutput:
     numbers: Floats  # [row, width]
     leaf: Tensor  # The same numbers. The loss's gradient is taken with respect to this tensor.
     trained_head: Head | None  # The head whose weights that gradient would move.
+    policy_change: Floats | None = None  # The part of `numbers` that a changed policy adds.
 
 
 class _Replace(torch.autograd.Function):
@@ -56,12 +58,17 @@ def plant(
     keys: Keys,
     actions: Floats | None = None,
     trained_head: Head | None = None,
+    policy_change: Floats | None = None,
 ) -> Tensor:
-    """A tensor like `output` that holds `numbers`."""
+    """A tensor like `output` that holds `numbers`, plus any `policy_change`."""
+    if policy_change is not None:
+        numbers = numbers + policy_change
     leaf = to_tensor(numbers, like=output)
     if not output.requires_grad:
         return leaf.reshape(output.shape)
-    planted = PlantedOutput(source, keys, actions, numbers, leaf.requires_grad_(), trained_head)
+    planted = PlantedOutput(
+        source, keys, actions, numbers, leaf.requires_grad_(), trained_head, policy_change
+    )
     return _Replace.apply(output, leaf, planted)
 
 

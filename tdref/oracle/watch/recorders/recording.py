@@ -20,6 +20,7 @@ import wrapt
 
 from tdref.oracle.watch.planted import Planting
 from tdref.oracle.watch.recorders.cells import CellRecorder
+from tdref.oracle.watch.recorders.discounting_lines import find_discounting_lines
 from tdref.oracle.watch.recorders.environments import EnvironmentRecorder
 from tdref.oracle.watch.recorders.history import History
 from tdref.oracle.watch.recorders.patches import Patches
@@ -63,7 +64,7 @@ class Recording:
         self._folder = folder
         self._send = send
         self._patches = Patches()
-        self._history = History(folder, worker_number)
+        self._history = History(folder, planting, worker_number)
         self._numbers = ScriptNumbers()
         self._cells = CellRecorder(send)
         self._tables = TableRecorder(send)
@@ -116,9 +117,9 @@ class Recording:
         for method in ("register_parameter", "__setstate__"):  # A network is built, or unpickled.
             patches.wrap(torch.nn.Module, method, self._tables.before_new_network)
         self._networks = NetworkRecorder(patches, self._history, self._is_outside_learner)
-        PolicyRecorder(patches, self._networks.tracker, self._is_outside_learner)
+        PolicyRecorder(patches, self._networks, self._history, self._is_outside_learner)
         self._updates = UpdateRecorder(
-            patches, self._history, self._networks, self._before_backward
+            patches, self._history, self._networks, self._before_backward, self._send
         )
 
     def _hook_jax(self, jax: ModuleType) -> None:
@@ -160,6 +161,7 @@ class Recording:
         if line not in self._lines_with_backward:
             self._lines_with_backward.add(line)
             collect_numbers(frame, self._numbers)
+            self._numbers.discounting_lines = find_discounting_lines(frame)
         self._count_backward_pass()
 
     def _count_backward_pass(self) -> None:
@@ -223,6 +225,9 @@ class Recording:
             changed_observations=networks.tracker.changed_observations(),
             training_seconds=self._estimated_seconds() - self._seconds_before_training,
             is_final=is_final,
+            is_repeatable=True,
+            weights=updates.weights.samples(),
+            unapplied=updates.unapplied(),
         )
         self._send(trace)
 

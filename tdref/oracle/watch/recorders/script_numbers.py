@@ -5,6 +5,7 @@ too, since a bug such as a missing discount would otherwise pass as γ = 1.
 """
 
 import math
+import traceback
 from collections import deque
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -63,6 +64,12 @@ def _variables_on_stack(frame: FrameType | None) -> Iterator[NamedValue]:
 
 def _is_inside_jax(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith(_JAX_MODULES)
+
+
+def release_old_variables() -> None:
+    """Before Python 3.13, a frame keeps the values that `f_locals` gave until it is read again."""
+    for frame, _ in traceback.walk_stack(None):
+        frame.f_locals  # noqa: B018
 
 
 def _is_numeric(value: object) -> bool:

@@ -8,6 +8,8 @@ An input is recognised in one of three ways, in this order:
 3. By its timing: it is taken to belong to the latest batch, as a hidden layer's input does.
 """
 
+from weakref import WeakSet
+
 import numpy as np
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
@@ -24,7 +26,9 @@ _BATCH_TAG = "tdref batch"
 class StateTracker(StateRecogniser):
     def __init__(self, history: History) -> None:
         super().__init__(history)
-        self._first_modules: set[nn.Module] = set()  # The modules that have been given states.
+        self._first_modules: WeakSet[nn.Module] = (
+            WeakSet()
+        )  # The modules that have been given states.
         self._batch_of_output = WeakIdKeyDictionary()
 
     def see_input(
