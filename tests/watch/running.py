@@ -12,6 +12,8 @@ from functools import partial
 from multiprocessing import forkserver
 from unittest import mock
 
+import pytest
+
 import tdref
 from tdref.oracle.watch.sandbox import child, process
 
@@ -59,7 +61,13 @@ def any_report(train, **options):
 
 
 def report_of(script, *bugs, **options):
-    with forked_children():
+    """It runs in an empty folder, which is quicker to copy than the repository."""
+    with (
+        forked_children(),
+        tempfile.TemporaryDirectory() as folder,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.chdir(folder)
         return any_report(partial(script, *bugs), **options)
 
 

@@ -14,8 +14,9 @@ from tdref.oracle.audit.conversion import FLOAT32_EPSILON, as_array, sample_nonz
 from tdref.oracle.audit.loading import FLAGS, OUTPUTS
 from tdref.oracle.audit.rollout import LAST_END_NAMES, ParsedRollout
 from tdref.oracle.audit.suspect_inputs import suspect_inputs
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.diagnose.fit import RATES
-from tdref.oracle.diagnose.report import Doubt, number
+from tdref.oracle.diagnose.report import number
 
 # An unread result is not tested, and an unread mask hides code that ignores it. Any other array
 # that was not needed for the comparison only repeats what was read.

@@ -17,7 +17,7 @@ from tdref.oracle.audit.parsing import parse
 from tdref.oracle.audit.report import Audit
 from tdref.oracle.audit.reporting import build_report
 from tdref.oracle.audit.verdict import Verdict, decide
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.diagnose.doubt import Doubt
 
 # A last row often cannot be checked. So a shape with fewer steps than this needs many environments,
 # or else too few rows would be left to show a fault.

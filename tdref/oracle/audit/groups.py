@@ -20,8 +20,8 @@ from tdref.oracle.audit.group_inputs import GroupInputs, parse_groups
 from tdref.oracle.audit.loading import SavedRollout
 from tdref.oracle.audit.report import Audit, BadRow
 from tdref.oracle.case import Case
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.diagnose.hypotheses import Hypothesis
-from tdref.oracle.diagnose.report import Doubt
 from tdref.oracle.diagnose.search import SearchResult, hypotheses_named, search
 from tdref.oracle.diagnose.tolerance import wrong_entries
 from tdref.oracle.families.base import Reference

@@ -9,9 +9,9 @@ import numpy as np
 from tdref.oracle.audit.kl_faults import KL_FAULTS, KL_PENALTY
 from tdref.oracle.audit.layout import Layout
 from tdref.oracle.audit.loading import FLAGS, SavedRollout
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.diagnose.fit import RATES
 from tdref.oracle.diagnose.hypotheses import Fault
-from tdref.oracle.diagnose.report import Doubt
 from tdref.oracle.families.base import Reference
 from tdref.oracle.plan import Change
 from tdref.oracle.references import REFERENCES

@@ -17,7 +17,8 @@ from tdref.oracle.audit.context import AuditContext
 from tdref.oracle.audit.conversion import FLOAT32_EPSILON, as_array
 from tdref.oracle.audit.excerpts import first_position
 from tdref.oracle.audit.rollout import AUTORESET_ROWS, ParsedRollout
-from tdref.oracle.diagnose.report import Doubt, told_apart
+from tdref.oracle.diagnose.doubt import Doubt
+from tdref.oracle.diagnose.report import told_apart
 from tdref.oracle.diagnose.tolerance import EPSILONS_PER_STEP
 from tdref.oracle.plan import next_rows
 

@@ -23,8 +23,8 @@ from tdref.oracle.audit.parsing import parse
 from tdref.oracle.audit.residuals import estimate_noise_floor
 from tdref.oracle.audit.rollout import ParsedRollout
 from tdref.oracle.audit.scaling import BY_VARIANCE, possible_scalings, scaling_method
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.diagnose.hypotheses import Hypothesis
-from tdref.oracle.diagnose.report import Doubt
 from tdref.oracle.diagnose.search import SearchResult
 from tdref.oracle.families.sums import as_plain_returns, from_next_values
 from tdref.oracle.plan import next_rows

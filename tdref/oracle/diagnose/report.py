@@ -7,24 +7,18 @@ own evidence by overriding the methods at the end of the class.
 import json
 import textwrap
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tdref.oracle.diagnose.console import printable
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.references import FAULTS
 
 WIDTH = 100
 _LONGEST_LIST, _SHOWN_AT_EACH_END = 12, 4  # A longer list of numbers is cut in the middle.
 _Report = TypeVar("_Report", bound="Report")
-
-
-class Doubt(NamedTuple):
-    """A reason why the verdict is inconclusive, and the change that would remove it."""
-
-    reason: str
-    remedy: str  # Code or a command, ready to paste.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tdref.oracle.diagnose.report import Doubt
-from tdref.oracle.watch.report import USE_CHECK_OR_AUDIT
+from tdref.oracle.diagnose.doubt import Doubt
+from tdref.oracle.watch.advice import USE_CHECK_OR_AUDIT
 from tdref.oracle.watch.sandbox.messages import Crash, Ending, Progress
 from tdref.oracle.watch.sandbox.process import Sandbox
 

@@ -5,15 +5,7 @@ from dataclasses import dataclass, field
 from tdref.oracle.diagnose.report import Report
 from tdref.oracle.references import FAULTS
 
-USE_CHECK_OR_AUDIT = (
-    "Test the function that computes the targets with `tdref check FILE:FUNCTION`,\n"
-    "or save one rollout and test it with `tdref audit`."
-)
 _NEVER_JUDGED = "`watch` never judges exploration, step sizes, or how a network is built."
-TRAIN_LONGER = (
-    "Let the script train for longer, or raise --timeout.\n"
-    "If that does not help, use `tdref check` or `tdref audit`."
-)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -14,7 +14,8 @@ from functools import partial
 
 from tqdm import tqdm
 
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.diagnose.doubt import Doubt
+from tdref.oracle.watch.advice import USE_CHECK_OR_AUDIT
 from tdref.oracle.watch.endings import (
     explain_crash,
     explain_lack_of_training,
@@ -26,7 +27,7 @@ from tdref.oracle.watch.judge.tables.verdict import judge_tables
 from tdref.oracle.watch.judge.verdict import judge
 from tdref.oracle.watch.options import WatchOptions
 from tdref.oracle.watch.planted import Planting
-from tdref.oracle.watch.report import USE_CHECK_OR_AUDIT, Watch
+from tdref.oracle.watch.report import Watch
 from tdref.oracle.watch.sandbox.messages import Ending, Progress
 from tdref.oracle.watch.sandbox.process import ChildProcess, Sandbox
 from tdref.oracle.watch.table_trace import TableTrace

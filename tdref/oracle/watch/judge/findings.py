@@ -5,7 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from tdref.oracle.diagnose.report import Doubt, number, told_apart
+from tdref.oracle.diagnose.doubt import Doubt
+from tdref.oracle.diagnose.report import number, told_apart
+from tdref.oracle.watch.advice import TRAIN_LONGER, USE_CHECK_OR_AUDIT
 from tdref.oracle.watch.judge.expected_targets import NO_FAULT
 from tdref.oracle.watch.judge.explanations import Explanation
 from tdref.oracle.watch.judge.formulas import TargetFormula
@@ -14,7 +16,6 @@ from tdref.oracle.watch.judge.repeated_runs import Repeat, RepeatedRuns
 from tdref.oracle.watch.judge.rescaled_observations import input_of_each_state
 from tdref.oracle.watch.judge.steps import UNKNOWN, Flags, Indices, Steps
 from tdref.oracle.watch.options import WatchOptions
-from tdref.oracle.watch.report import TRAIN_LONGER, USE_CHECK_OR_AUDIT
 from tdref.oracle.watch.trace import Event, GradientKind, GradientRecord, Head, Trace
 
 _MOST_CHANCE_OF_MATCH = 0.2  # Above this share of rows, a match is no evidence.

@@ -21,13 +21,13 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.diagnose.doubt import Doubt
+from tdref.oracle.watch.advice import USE_CHECK_OR_AUDIT
 from tdref.oracle.watch.recorders.history import History
 from tdref.oracle.watch.recorders.losses import LossReading, read_loss
 from tdref.oracle.watch.recorders.networks import NetworkRecorder
 from tdref.oracle.watch.recorders.patches import Patches
 from tdref.oracle.watch.recorders.weights import WeightRecorder, sample_weights
-from tdref.oracle.watch.report import USE_CHECK_OR_AUDIT
 from tdref.oracle.watch.trace import Event, GradientKind, GradientRecord, Head, UnappliedGradients
 from tdref.oracle.watch.user_code import source_location
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from tdref.oracle.diagnose.report import Doubt, number, told_apart
+from tdref.oracle.diagnose.doubt import Doubt
+from tdref.oracle.diagnose.report import number, told_apart
+from tdref.oracle.watch.advice import TRAIN_LONGER
 from tdref.oracle.watch.judge.hyperparameters import Hyperparameters, Rate, nearly_equal
 from tdref.oracle.watch.judge.tables.methods import (
     Cut,
@@ -14,7 +16,6 @@ from tdref.oracle.watch.judge.tables.methods import (
 from tdref.oracle.watch.judge.tables.replay import Comparison, Difference, compare
 from tdref.oracle.watch.judge.tables.report import TableWatch
 from tdref.oracle.watch.judge.tables.training_run import End, TrainingRun
-from tdref.oracle.watch.report import TRAIN_LONGER
 
 _SYMBOLS: dict[Rate, str] = {"gamma": "γ", "lam": "λ"}
 _FEWEST_ENDS = 3

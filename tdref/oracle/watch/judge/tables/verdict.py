@@ -8,7 +8,9 @@ same episodes.
 from itertools import combinations
 from typing import NamedTuple
 
-from tdref.oracle.diagnose.report import Doubt, number
+from tdref.oracle.diagnose.doubt import Doubt
+from tdref.oracle.diagnose.report import number
+from tdref.oracle.watch.advice import USE_CHECK_OR_AUDIT
 from tdref.oracle.watch.judge.hyperparameters import Hyperparameters, nearly_equal
 from tdref.oracle.watch.judge.tables.findings import TableFindings, describe_difference
 from tdref.oracle.watch.judge.tables.fitting import PlainUpdates, bootstraps_of, candidate_methods
@@ -17,7 +19,7 @@ from tdref.oracle.watch.judge.tables.replay import Comparison, compare
 from tdref.oracle.watch.judge.tables.report import TableWatch
 from tdref.oracle.watch.judge.tables.training_run import TrainingRun
 from tdref.oracle.watch.options import WatchOptions
-from tdref.oracle.watch.report import USE_CHECK_OR_AUDIT, Watch
+from tdref.oracle.watch.report import Watch
 from tdref.oracle.watch.several_agents import combine
 from tdref.oracle.watch.table_trace import RecordedTable, TableTrace
 

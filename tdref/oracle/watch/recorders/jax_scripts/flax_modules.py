@@ -5,7 +5,7 @@ from functools import partial
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING
 
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.watch.recorders.jax_scripts import limits
 from tdref.oracle.watch.recorders.jax_scripts.host import Tree
 from tdref.oracle.watch.recorders.jax_scripts.modules import ModuleCall, ModuleTracer

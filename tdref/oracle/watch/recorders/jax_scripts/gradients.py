@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.watch.recorders.jax_scripts import limits
 from tdref.oracle.watch.recorders.jax_scripts.derivatives import LossDerivatives
 from tdref.oracle.watch.recorders.jax_scripts.host import HostFunction, Tree

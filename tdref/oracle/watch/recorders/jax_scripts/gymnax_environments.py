@@ -20,7 +20,7 @@ import jax.numpy as jnp
 from gymnax.environments.environment import Environment, EnvParams
 from jax import Array
 
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.watch.recorders.jax_scripts import limits
 from tdref.oracle.watch.recorders.jax_scripts.gymnax_episodes import (
     GymnaxEpisodes,

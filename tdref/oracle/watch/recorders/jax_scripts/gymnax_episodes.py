@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.watch.planted import Floats
 from tdref.oracle.watch.recorders.episodes import NO_END, EpisodeEnd, EpisodeSchedule
 from tdref.oracle.watch.recorders.history import History, WasReset, WasStepped

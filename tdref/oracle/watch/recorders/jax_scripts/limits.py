@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping
 from types import FrameType
 
-from tdref.oracle.diagnose.report import Doubt
-from tdref.oracle.watch.report import USE_CHECK_OR_AUDIT
+from tdref.oracle.diagnose.doubt import Doubt
+from tdref.oracle.watch.advice import USE_CHECK_OR_AUDIT
 from tdref.oracle.watch.user_code import source_location
 
 _NETWORK_LIBRARIES = {"equinox": "Equinox", "haiku": "Haiku"}

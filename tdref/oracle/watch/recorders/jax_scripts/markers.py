@@ -13,7 +13,7 @@ import jax
 from jax import Array
 from jax.extend.core import JaxprEqn
 
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.watch.recorders.jax_scripts import limits
 
 

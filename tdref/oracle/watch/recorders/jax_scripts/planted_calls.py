@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.watch.planted import Floats, Keys
 from tdref.oracle.watch.recorders.heads import HeadRegistry, is_state_value
 from tdref.oracle.watch.recorders.history import History

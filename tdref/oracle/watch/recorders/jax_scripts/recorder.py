@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import jax
 import wrapt
 
-from tdref.oracle.diagnose.report import Doubt
+from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.watch.recorders.history import History
 from tdref.oracle.watch.recorders.jax_scripts import limits
 from tdref.oracle.watch.recorders.jax_scripts.distributions import DistributionRecorder
