@@ -13,7 +13,7 @@ from tdref.oracle.watch.judge.tables.methods import (
     TableMethod,
     Updated,
 )
-from tdref.oracle.watch.judge.tables.replay import Comparison, Difference, compare
+from tdref.oracle.watch.judge.tables.replay import Difference, TableComparison, compare
 from tdref.oracle.watch.judge.tables.report import TableWatch
 from tdref.oracle.watch.judge.tables.training_run import End, TrainingRun
 
@@ -24,7 +24,11 @@ _TIME_LIMITS = (End.TIME_LIMIT, End.EARLY_TIME_LIMIT)
 
 class TableFindings:
     def __init__(
-        self, report: TableWatch, run: TrainingRun, comparison: Comparison, known: Hyperparameters
+        self,
+        report: TableWatch,
+        run: TrainingRun,
+        comparison: TableComparison,
+        known: Hyperparameters,
     ) -> None:
         self._report, self._run, self._comparison, self._known = report, run, comparison, known
         self._method = comparison.method

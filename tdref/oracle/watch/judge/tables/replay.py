@@ -54,7 +54,7 @@ class Difference(NamedTuple):
 
 
 @dataclass
-class Comparison:
+class TableComparison:
     method: TableMethod
     unexplained: Difference | None = None  # The first change inside an episode that differs.
     # For each kind of end, the handlings that explain all such ends. For a lenient kind, the first
@@ -79,10 +79,12 @@ def legal_actions(run: TrainingRun, t: int) -> Sequence[bool]:
     return legal if legal and len(legal) == columns and any(legal) else (True,) * columns
 
 
-def compare(run: TrainingRun, method: TableMethod, end_rewards: Sequence[float] = ()) -> Comparison:
+def compare(
+    run: TrainingRun, method: TableMethod, end_rewards: Sequence[float] = ()
+) -> TableComparison:
     """`end_rewards` are numbers that the script may use as a reward at an episode's end."""
     replay = _Replay(run, method, end_rewards)
-    comparison = Comparison(method)
+    comparison = TableComparison(method)
     for t, flat in run.tables_before_each_change():
         if t == run.last_of[t] and t not in run.ends:  # The recording stopped here.
             continue
@@ -96,7 +98,7 @@ def compare(run: TrainingRun, method: TableMethod, end_rewards: Sequence[float] 
     return comparison
 
 
-def _compare_end(replay: "_Replay", end: End, comparison: Comparison, replaces: bool) -> None:
+def _compare_end(replay: "_Replay", end: End, comparison: TableComparison, replaces: bool) -> None:
     every_handling = end_handlings(end, comparison.method, replaces)
     right = every_handling[0]._replace(replaces_reward=replaces)
     if end in _LENIENT_ENDS:

@@ -15,7 +15,7 @@ from tdref.oracle.watch.judge.hyperparameters import Hyperparameters, nearly_equ
 from tdref.oracle.watch.judge.tables.findings import TableFindings, describe_difference
 from tdref.oracle.watch.judge.tables.fitting import PlainUpdates, bootstraps_of, candidate_methods
 from tdref.oracle.watch.judge.tables.layouts import layouts_of
-from tdref.oracle.watch.judge.tables.replay import Comparison, compare
+from tdref.oracle.watch.judge.tables.replay import TableComparison, compare
 from tdref.oracle.watch.judge.tables.report import TableWatch
 from tdref.oracle.watch.judge.tables.training_run import TrainingRun
 from tdref.oracle.watch.options import WatchOptions
@@ -35,7 +35,7 @@ class _Attempt(NamedTuple):
 
     sources: tuple[RecordedTable, ...]
     run: TrainingRun | None = None  # None if its changes do not follow the steps.
-    comparison: Comparison | None = None  # None if no method fits inside episodes.
+    comparison: TableComparison | None = None  # None if no method fits inside episodes.
 
     @property
     def episodes(self) -> set[int]:
@@ -141,7 +141,9 @@ def _report_on(attempt: _Attempt, trace: TableTrace, options: WatchOptions) -> T
     return report
 
 
-def _add_unexplained_ends(report: TableWatch, run: TrainingRun, comparison: Comparison) -> None:
+def _add_unexplained_ends(
+    report: TableWatch, run: TrainingRun, comparison: TableComparison
+) -> None:
     if comparison.explains_everything:
         return
     ends = [end for end, handlings in comparison.handlings.items() if not handlings]
