@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from tdref.oracle.diagnose.report import Report
 from tdref.oracle.references import FAULTS
 
-_NEVER_JUDGED = "`watch` never judges exploration, step sizes, or how a network is built."
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Watch(Report):
@@ -35,6 +33,7 @@ class Watch(Report):
     discounting_lines: list[str] = field(default_factory=list)
 
     _remedy_heading = "What to do next:"
+    _never_judged = "exploration, step sizes, or how a network is built"
 
     def as_json(self) -> dict[str, object]:
         return super().as_json() | {name: getattr(self, name) for name in Watch.__annotations__}
@@ -60,7 +59,7 @@ class Watch(Report):
         if self.declared:
             remarks.insert(0, f"Declared as intended: {', '.join(self.declared)}.")
         if self.passed:
-            remarks.append(_NEVER_JUDGED)
+            remarks.append(f"`watch` never judges {self._never_judged}.")
         return remarks
 
     def _differs(self) -> bool:

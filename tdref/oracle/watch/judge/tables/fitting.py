@@ -18,7 +18,7 @@ from tdref.oracle.watch.judge.hyperparameters import Hyperparameters
 from tdref.oracle.watch.judge.tables import methods
 from tdref.oracle.watch.judge.tables.methods import (
     Cut,
-    NextStates,
+    NextRows,
     NextValue,
     TableMethod,
     TraceRule,
@@ -78,7 +78,7 @@ class PlainUpdates:
 
         updated = np.array([table.position(run.cells[t])[0] for t in chosen], np.intp)
         every, columns = np.arange(len(chosen)), np.array([*run.columns, 0])
-        self.next_states = NextStates(
+        self.next_states = NextRows(
             values=next_rows[every, updated],
             other_values=next_rows[every, updated - 1],
             next_actions=np.maximum(columns[self.last_steps + 1], 0),

@@ -13,7 +13,7 @@ from tdref.oracle.watch.judge.tables.training_run import UNKNOWN, End
 from tdref.oracle.watch.planted import Floats
 
 
-class NextStates(NamedTuple):
+class NextRows(NamedTuple):
     """A batch of next states, as rows of the table. An action that a state lacks is NaN."""
 
     values: Floats  # [batch, action], in the table that is being updated.
@@ -31,7 +31,7 @@ class NextValue(NamedTuple):
     as among tied actions, any of the columns may be the one. NaN is no choice.
     """
 
-    values: Callable[[NextStates], Floats]
+    values: Callable[[NextRows], Floats]
     text: str
     reference: str
     name: str
@@ -48,14 +48,14 @@ def _of_actions(values: Floats, actions: NDArray[np.intp]) -> Floats:
     return values[np.arange(len(values)), actions, None]
 
 
-def _epsilon_greedy_mean(states: NextStates) -> Floats:
+def _epsilon_greedy_mean(states: NextRows) -> Floats:
     """The mean under `tdref.epsilon_greedy`, whose tied maxima all have the same value."""
     epsilon = np.reshape(states.epsilon, (-1, 1))
     uniform = np.nanmean(states.values, axis=1, keepdims=True)
     return (1 - epsilon) * _greatest(states.values) + epsilon * uniform
 
 
-def _double(states: NextStates) -> Floats:
+def _double(states: NextRows) -> Floats:
     return np.where(states.values == _greatest(states.values), states.other_values, np.nan)
 
 

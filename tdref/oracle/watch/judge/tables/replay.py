@@ -21,7 +21,7 @@ from tdref.maths import control_steps, steps
 from tdref.oracle.watch.judge.tables.methods import (
     Cut,
     EndHandling,
-    NextStates,
+    NextRows,
     Successor,
     TableMethod,
     Updated,
@@ -335,7 +335,7 @@ class _Replay:
             if its_row == row:
                 values[which, 0, column] = value[0]
         updated = table.position(self._cells[t])[0] if table.is_double else 0
-        states = NextStates(
+        states = NextRows(
             values[updated],
             values[updated - 1],
             next_actions=np.array([UNKNOWN if t == run.last_of[t] else run.columns[t + 1]]),

@@ -17,6 +17,8 @@ class TableWatch(Watch):
     alpha: float | None = None
     trace: str | None = None
 
+    _never_judged = "exploration, the choice of α, or how observations become states"
+
     def as_json(self) -> dict[str, object]:
         return super().as_json() | {"alpha": self.alpha, "trace": self.trace}
 
