@@ -536,7 +536,7 @@ UNDECIDED = {
         partial(episodic_actor_critic, "harmless broadcast"), "no formula"
     ),
     "class default": is_inconclusive(
-        class_default, "trains with γ = 0.9, but it also holds γ = 0.99"
+        class_default, "trains with γ = 0.9, but it also holds γ = 0.9"
     ),
     "no backward": is_inconclusive(
         partial(ppo_with, update=without_backward), "never calls `backward`"

@@ -50,14 +50,11 @@ def watch_program(
 ) -> Watch:
     """The report, whatever its verdict. `listener` is shown each message of the child."""
     sandbox.require_protection_or_consent()
-    planting = Planting()
-    report, trace = _watch_with(planting, sandbox, options, listener)
+    report, trace = _watch_with(Planting(), sandbox, options, listener)
     if trace and trace.is_repeatable and _ignores_ends_that_task_lacks(trace):
-        planting = Planting(early_ends=False)
-        report, trace = _watch_with(planting, sandbox, options, listener)
-    if trace and trace.is_repeatable and report.verdict == "inconclusive":
-        repeat = partial(_repeat, sandbox, options, trace)
-        report = _judge_safely(trace, options, can_wait=False, repeat=repeat) or report
+        second_report, trace = _watch_with(Planting(early_ends=False), sandbox, options, listener)
+        if trace and Event.REAL_TERMINATION not in trace.events:
+            return second_report
     return report
 
 
@@ -68,12 +65,13 @@ def _ignores_ends_that_task_lacks(trace: Trace) -> bool:
 
 
 def _repeat(
-    sandbox: Sandbox, options: WatchOptions, first: Trace, planting: Planting
+    sandbox: Sandbox, first_child: ChildProcess, timeout: float, first: Trace, planting: Planting
 ) -> Trace | None:
     """The trace of another run, at the point where the first run's trace was taken."""
+    first_child.stop()  # Two copies of the script might not fit in memory.
     planting = replace(planting, early_ends=Event.NO_EARLY_ENDS not in first.events)
     with sandbox.run(planting, show_output=False) as child:
-        traces = (each for each in child.messages(options.timeout) if isinstance(each, Trace))
+        traces = (each for each in child.messages(timeout) if isinstance(each, Trace))
         return next((t for t in traces if t.training_seconds >= first.training_seconds), None)
 
 
@@ -86,7 +84,8 @@ def _watch_with(
     """The report, and the trace that it is about. There is no trace if the program crashed."""
     for runs_left in reversed(range(_MOST_RUNS)):
         with sandbox.run(planting, show_output=True) as child:
-            run = _follow(child, options, listener)
+            repeat = partial(_repeat, sandbox, child, options.timeout)
+            run = _follow(child, options, listener, repeat)
             crash = run.ending.crash
             uncopied_path = child.uncopied_path_behind(crash) if crash else None
             refused_path = child.refused_path_behind(crash) if crash else None
@@ -103,7 +102,9 @@ def _watch_with(
     if trace:
         # After a crash, what the script has not done yet is no fault.
         trace.is_final &= crash is None
-        report = _judge_safely(trace, options, can_wait=False) or report
+        report = (
+            _judge_safely(trace, options, can_wait=False, repeat=partial(repeat, trace)) or report
+        )
     if crash and refused_path:
         report.doubts.insert(0, explain_refused_write(crash, refused_path))
     elif crash:
@@ -116,7 +117,10 @@ def _watch_with(
 
 
 def _follow(
-    child: ChildProcess, options: WatchOptions, listener: Callable[[object], None] | None
+    child: ChildProcess,
+    options: WatchOptions,
+    listener: Callable[[object], None] | None,
+    repeat: Callable[[Trace, Planting], Trace | None],
 ) -> _Run:
     run = _Run()
     progress_bar = tqdm(
@@ -146,7 +150,9 @@ def _follow(
             elif isinstance(message, Trace):
                 run.trace = message
                 if not message.is_final:
-                    run.report = _judge_safely(message, options, can_wait=True)
+                    run.report = _judge_safely(
+                        message, options, can_wait=True, repeat=partial(repeat, message)
+                    )
                 if run.report:
                     break
     return run

@@ -25,17 +25,15 @@ _GYMNAX_LIMIT = (
 )
 
 
-def is_worth_judging(findings: Findings) -> bool:
+def has_enough_ends(findings: Findings) -> bool:
     """Whether enough episode ends have been trained on, or it is clear that they will not be."""
-    steps = findings.steps
-    trained_keys = [record.keys for record in findings.trace.records]
-    is_trained = np.isin(steps.keys[steps.states], np.concatenate([[-1], *trained_keys]))
+    steps, is_trained = findings.steps, findings.was_compared
     if (
         is_trained.sum() > _MANY_STEPS
         or (is_trained & steps.begins_episode).sum() >= _FEWEST_MISSED_ENDS
     ):
         return True
-    kinds = [steps.only_terminated]
+    kinds = [] if Event.NO_EARLY_ENDS in findings.trace.events else [steps.only_terminated]
     if Event.NO_TRUNCATED_FLAG not in findings.trace.events:
         kinds.append(steps.only_truncated)
     return all((is_trained & kind).sum() >= _FEWEST_ENDS for kind in kinds)
@@ -65,14 +63,19 @@ def check_episode_ends(findings: Findings) -> None:
             "The script keeps stepping the environment after an episode has terminated.",
             "Reset the environment when `terminated` is true.",
         )
+    if findings.formulas[0].n > 1 and not _has_rollouts(findings):
+        findings.add_not_covered("n-step windows in a replay buffer that has wrapped around")
+    check_rare_ends(findings)
+
+
+def check_rare_ends(findings: Findings) -> None:
+    steps, was_compared = findings.steps, findings.was_compared
     if not (was_compared & steps.terminated & steps.truncated).any():
         findings.report.not_covered.append("a step that is both terminated and truncated")
         can_occur = Event.NO_EARLY_ENDS not in findings.trace.events
         if can_occur and (was_compared & steps.only_truncated).any():
             findings.want_more_training()
-    if findings.formulas[0].n > 1 and not _has_rollouts(findings):
-        findings.add_not_covered("n-step windows in a replay buffer that has wrapped around")
-    check_edges_of_rollouts(findings)
+    _check_edges_of_rollouts(findings)
 
 
 def _has_rollouts(findings: Findings) -> bool:
@@ -83,7 +86,7 @@ def _has_rollouts(findings: Findings) -> bool:
     return bool(lengths.size and (lengths == lengths[0]).all() and lengths.min() > 1)
 
 
-def check_edges_of_rollouts(findings: Findings) -> None:
+def _check_edges_of_rollouts(findings: Findings) -> None:
     """A rollout's first and last steps often have code of their own, which ends must reach too."""
     steps, was_compared = findings.steps, findings.was_compared
     if not _has_rollouts(findings) or Event.NO_EARLY_ENDS in findings.trace.events:

@@ -27,6 +27,7 @@ _FEW_ROWS = 3  # Of the right rows, and as many of the wrong ones.
 _SAMPLED_ROWS = 60  # Likewise.
 _FORMULAS_TRIED_WITH_ONE_FAULT = 8
 _FORMULAS_TRIED_WITH_STEP_COUNTING = 2
+_FORMULAS_TRIED_QUICKLY = 2
 # If even the best formula has this share of wrong rows, chance has decided the ranking.
 NEARLY_ALL = 0.9
 FORMULAS_RANKED_AGAIN = 16
@@ -63,14 +64,16 @@ def explain(
     most_faults: int = 2,
     likely: Hypothesis = NO_FAULT,
     samples_whole_updates: bool = False,
+    is_quick: bool = False,
 ) -> Explanation | None:
     """The best explanation, or None if there is no formula.
 
     `likely` is tried first. `samples_whole_updates` is for a comparison that fits several numbers
-    to each update, and so would match any few rows of it.
+    to each update, and so would match any few rows of it. With `is_quick`, faults are looked for
+    only in the likeliest formulas.
     """
     search = _ExplanationSearch(compare, rows, formulas, known, likely, samples_whole_updates)
-    return search.best(most_faults)
+    return search.best(most_faults, is_quick)
 
 
 class _ExplanationSearch:
@@ -97,7 +100,7 @@ class _ExplanationSearch:
             for formula in dict.fromkeys(formulas)
         }
 
-    def best(self, most_faults: int) -> Explanation | None:
+    def best(self, most_faults: int, is_quick: bool) -> Explanation | None:
         is_fitted = {
             each: bool(each.unconfirmed_numbers(self._known)) for each in self._wrong_share
         }
@@ -105,13 +108,13 @@ class _ExplanationSearch:
         confirmed = [formula for formula in ranked if not is_fitted[formula]]
         fitted = [formula for formula in ranked if is_fitted[formula]]
         for formulas in (confirmed, fitted):
-            for formula, result in self._attempts(formulas, most_faults):
+            for formula, result in self._attempts(formulas, most_faults, is_quick):
                 if result:
                     return Explanation(formula, result, self._on_all_rows(formula))
         return self._partial_explanation(ranked) if ranked else None
 
     def _attempts(
-        self, ranked: list[TargetFormula], most_faults: int
+        self, ranked: list[TargetFormula], most_faults: int, is_quick: bool
     ) -> Iterator[tuple[TargetFormula, SearchResult]]:
         """Formulas with what was found for each, from the simplest explanations on."""
         for formula in ranked:
@@ -119,8 +122,11 @@ class _ExplanationSearch:
                 if not self._on_all_rows(formula).wrong(hypothesis).any():
                     yield formula, SearchResult([hypothesis])
 
-        for formula in ranked[:_FORMULAS_TRIED_WITH_ONE_FAULT]:
+        tried = _FORMULAS_TRIED_QUICKLY if is_quick else _FORMULAS_TRIED_WITH_ONE_FAULT
+        for formula in ranked[:tried]:
             yield formula, self._search(formula, most_faults=1)
+        if is_quick:
+            return
         counting_steps = [
             replace(formula, counts_steps=True)
             for formula in ranked[:_FORMULAS_TRIED_WITH_STEP_COUNTING]

@@ -60,6 +60,7 @@ def _explain_as_monte_carlo(findings: Findings, loss: CriticLoss) -> Explanation
         [replace(formula, normalisation="targets") for formula in monte_carlo_formulas(known)],
         known,
         most_faults=1,
+        is_quick=True,
     )
     if not (explanation and explanation.explains_all):
         return None
@@ -140,7 +141,8 @@ def _explain_with_bootstrap(findings: Findings, loss: CriticLoss) -> Explanation
         return None
     formulas = list(guessed_formulas(loss.bootstraps[:1], known, is_on_policy=True))
     formulas = [formula for formula in formulas if formula.n == 1][:_MOST_FORMULAS]
-    for updates in (rows.rounds, rows.updates):  # The statistics may change with each minibatch.
+    # The statistics may change with each round, or with each minibatch.
+    for updates in (rows.rounds, rows.updates):
         if np.bincount(updates)[updates].min() < _FEWEST_ROWS_FOR_FOUR_WEIGHTS:
             continue
         grouped = replace(rows, updates=updates)
@@ -160,6 +162,7 @@ def _first_that_explains(
         findings.hyperparameters,
         most_faults=1,
         samples_whole_updates=True,
+        is_quick=True,
     )
     return explanation if explanation and explanation.explains_all else None
 

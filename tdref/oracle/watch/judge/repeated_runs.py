@@ -38,17 +38,19 @@ class RepeatedRuns:
     trace: Trace  # Of the first run.
     steps: Steps
     repeat: Repeat | None
-    were_wanted: bool = False
     _traces: dict[Planting, Trace | None] = field(default_factory=dict)
+
+    @property
+    def were_made(self) -> bool:
+        return bool(self._traces)
 
     def differences(self, loss: "CriticLoss", planting: Planting) -> Differences | None:
         """None if the script cannot be run again, or if it then behaves differently."""
-        if not (self.trace.is_repeatable and loss.has_value_targets):
+        if self.repeat is None or not (self.trace.is_repeatable and loss.has_value_targets):
             return None
-        self.were_wanted = True
         planting = replace(planting, critic_seeds=self._critic_seeds())
         if planting not in self._traces:
-            self._traces[planting] = self.repeat(planting) if self.repeat else None
+            self._traces[planting] = self.repeat(planting)
         trace = self._traces[planting]
         if trace is None or not self._has_same_steps(trace):
             return None

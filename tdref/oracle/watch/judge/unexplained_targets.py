@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from tdref.oracle.diagnose.regression import fit_scale
 from tdref.oracle.watch.judge.comparisons import ExactComparison, ScaledComparison, TrainedRows
 from tdref.oracle.watch.judge.critic_losses import CriticLoss
 from tdref.oracle.watch.judge.explanations import (
@@ -90,8 +91,15 @@ def _explain_as_normalised_advantages(findings: Findings, loss: CriticLoss) -> E
         guessed_formulas(loss.bootstraps[:1], known, is_on_policy=True),
         known,
         most_faults=1,
+        is_quick=True,
     )
-    return explanation if explanation and explanation.explains_all else None
+    if not (explanation and explanation.explains_all):
+        return None
+    # One scale for all rounds is only a step size, as in the target V + ½·A.
+    advantages = explanation.comparison.matches(explanation.hypothesis).expected
+    scaled = fit_scale(advantages, rows.values - values) * advantages
+    is_step_size = np.allclose(values + scaled, rows.values, rtol=0, atol=rows.tolerance)
+    return None if is_step_size and len(np.unique(rows.rounds)) > 1 else explanation
 
 
 def _misplaced_target(

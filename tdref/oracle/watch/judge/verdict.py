@@ -9,23 +9,20 @@ import numpy as np
 from tdref.oracle.watch.judge import coverage
 from tdref.oracle.watch.judge.actors import judge_actor
 from tdref.oracle.watch.judge.critics import judge_critic
-from tdref.oracle.watch.judge.findings import Findings, MoreTraining
-from tdref.oracle.watch.judge.optimizers import check_optimizers, untrained_networks
-from tdref.oracle.watch.judge.policy_ratios import has_few_changed_rows
+from tdref.oracle.watch.judge.findings import Findings
+from tdref.oracle.watch.judge.optimizers import check_optimizers
+from tdref.oracle.watch.judge.patience import is_too_short_to_judge, is_worth_waiting
 from tdref.oracle.watch.judge.policy_weights import judge_weights_without_critic
 from tdref.oracle.watch.judge.recovered_numbers import check_recovered_numbers
 from tdref.oracle.watch.judge.repeated_runs import Repeat
 from tdref.oracle.watch.judge.steps import Steps
 from tdref.oracle.watch.judge.target_networks import (
     check_target_networks,
-    has_unchanged_target_network,
 )
 from tdref.oracle.watch.options import WatchOptions
 from tdref.oracle.watch.report import Watch
 from tdref.oracle.watch.trace import Event, GradientKind, GradientRecord, Trace
 
-# How many seconds of training to wait for. The trace estimates them from counts of its work.
-_PATIENCE = {MoreTraining.NOTHING: 0.0, MoreTraining.USEFUL: 5.0, MoreTraining.NEEDED: 30.0}
 _UNREADABLE_LOSSES = {
     GradientKind.UNSUPPORTED: "is not a squared, Huber, cross-entropy or quantile loss",
     GradientKind.LINEAR: "is linear in the output of a network that it trains, so it has no target",
@@ -38,20 +35,16 @@ def judge(
 ) -> Watch | None:
     """The report. With `can_wait`, it is None if more training could still change the report.
 
-    `repeat` runs the script again. It is called only if no known formula explains the targets.
+    `repeat` runs the script again. It is called only if no known formula explains the targets,
+    and there is then always a report.
     """
-    findings = Findings(trace, options, repeat)
-    is_early = can_wait and trace.training_seconds < _PATIENCE[MoreTraining.USEFUL]
-    if can_wait and Event.STEP_AFTER_TERMINATION in trace.events:
-        can_wait = is_early = False  # More training would not change that.
-    if is_early and not (coverage.is_worth_judging(findings) or untrained_networks(trace)):
+    if Event.STEP_AFTER_TERMINATION in trace.events:  # No further run would change that.
+        can_wait, repeat = False, None
+    if can_wait and is_too_short_to_judge(trace, options):
         return None
+    findings = Findings(trace, options, repeat)
     _judge_all(findings)
-    if findings.repeated_runs.were_wanted:  # They will be made once, so the trace must be complete.
-        coverage.check_edges_of_rollouts(findings)
-        if has_unchanged_target_network(findings) or has_few_changed_rows(findings):
-            findings.want_more_training()
-    if can_wait and trace.training_seconds < _PATIENCE[findings.more_training]:
+    if can_wait and not findings.repeated_runs.were_made and is_worth_waiting(findings):
         return None
     return findings.report
 

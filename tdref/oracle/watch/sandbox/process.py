@@ -117,6 +117,7 @@ class ChildProcess:
         prefix = confinement.command_prefix(folder) if self._is_confined else []
         self._started_at = time.monotonic()
         self.seconds_run = 0.0
+        self._is_stopped = False
         self._process = subprocess.Popen(
             [*prefix, sys.executable, "-u", "-c", _START_CHILD, json.dumps(import_path), folder],
             cwd=folder,
@@ -125,7 +126,7 @@ class ChildProcess:
             stderr=self._outputs[1].file_for_child,
             start_new_session=True,
         )
-        cleanup.callback(self._kill_all_processes)
+        cleanup.callback(self.stop)
 
     def messages(self, timeout: float) -> Iterator[object]:
         """The child's messages as they arrive. The last one is always an `Ending`."""
@@ -192,7 +193,10 @@ class ChildProcess:
             variables["HOME"] = str(self.project.mirror_home_folder(Path(home).resolve()))
         return variables
 
-    def _kill_all_processes(self) -> None:
+    def stop(self) -> None:
+        """End the child and every process that it started."""
+        if self._is_stopped:  # Its process id may belong to another process by now.
+            return
         # The process group misses processes that left it, and the family tree misses orphans.
         family: Sequence[psutil.Process] = []
         if self._process.poll() is None:
@@ -206,6 +210,7 @@ class ChildProcess:
             with suppress(psutil.Error):
                 process.kill()
         self._process.wait()
+        self._is_stopped = True
 
 
 class _OutputRelay:
