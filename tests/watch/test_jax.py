@@ -41,6 +41,8 @@ def new_gymnax(folder_with_new_gymnax, monkeypatch):
     [
         ("ppo, seeds", "lambda_returns", "actor: y − V(s)"),
         sweep("ppo, continuous", "lambda_returns", "actor: y − V(s)"),
+        sweep("ppo, hand-written softmax", "lambda_returns", "actor: y − V(s)"),
+        sweep("pqn, unused last step", "q_lambda_returns", "(1 − λ)·max Q(s′, ·)"),
         sweep("pqn", "q_lambda_returns", "(1 − λ)·max Q(s′, ·)"),
         sweep("dqn", "q_learning_targets", "max Q⁻(s′, ·)"),
         ("dqn, double, dueling, seeds", "double_q_targets", "Q⁻(s′, argmax Q(s′, ·))"),
@@ -66,6 +68,7 @@ def test_a_right_script_passes(new_gymnax, script, reference, formula):
         sweep("pqn, no mask, seeds", "terminal-bootstrap"),
         sweep("ppo, advantage not stopped", "advantage-not-detached"),
         sweep("ppo, shuffled advantages", "advantages-misaligned"),
+        sweep("ppo, max for min", "max-instead-of-min"),
         sweep("ppo, broadcast", "shape-broadcast"),
         sweep("dqn, time limit is terminal", "truncation-as-termination"),
         ("gymnasium_dqn, target not stopped", "target-not-detached"),

@@ -156,6 +156,10 @@ def ppo(*changes):
             advantages = advantages[::-1]
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         log_probs = policy.log_prob(steps.action)
+        entropy = policy.entropy().mean()
+        if "hand-written softmax" in changes:
+            log_probs = of_actions(policy.logits, steps.action)
+            entropy = -(jnp.exp(policy.logits) * policy.logits).sum(-1).mean()
         if "hand-written Gaussian" in changes:
             log_probs = jax.scipy.stats.norm.logpdf(steps.action, policy.loc).sum(-1)
         ratio = jnp.exp(log_probs - old_log_probs)
@@ -163,7 +167,7 @@ def ppo(*changes):
         worse = jnp.maximum if "max for min" in changes else jnp.minimum
         objective = worse(ratio * advantages, clipped * advantages).mean()
         values = values[:, None] if "broadcast" in changes else values
-        return jnp.square(values - targets).mean() - objective - 0.01 * policy.entropy().mean()
+        return jnp.square(values - targets).mean() - objective - 0.01 * entropy
 
     def update(state, minibatch):
         return state.apply_gradients(grads=jax.grad(loss)(state.params, *minibatch))
@@ -222,6 +226,8 @@ def pqn(*changes):
 
         position, steps = rollout(environments, act, position, key, length=32)
         next_values = network.apply(state.params, steps.next_observation).max(-1)
+        if "unused last step" in changes:
+            steps, next_values = jax.tree.map(lambda array: array[:-1], (steps, next_values))
         batch = steps, lambda_returns(steps, next_values, changes)
         return in_minibatches(update, state, batch, key), position
 

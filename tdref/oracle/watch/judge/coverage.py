@@ -100,6 +100,8 @@ def _check_edges_of_rollouts(findings: Findings) -> None:
         "an episode's end on a rollout's first step": steps.begins_rollout & steps.ended,
         "a rollout that follows an episode's end": is_later_rollout & np.roll(steps.ended, 1),
     }
+    if findings.trace.events & {Event.NO_TRUNCATED_FLAG, Event.GYMNAX_WITH_ONE_FLAG}:
+        del situations["a time limit on a rollout's last step"]
     was_seen = was_compared | (steps.filler & (steps.first_round < steps.round_count))
     for situation, flags in situations.items():
         if not (flags & was_seen).any():

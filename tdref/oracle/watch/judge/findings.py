@@ -15,6 +15,7 @@ from tdref.oracle.watch.judge.hyperparameters import Hyperparameters
 from tdref.oracle.watch.judge.repeated_runs import Repeat, RepeatedRuns
 from tdref.oracle.watch.judge.rescaled_observations import input_of_each_state
 from tdref.oracle.watch.judge.steps import UNKNOWN, Flags, Indices, Steps
+from tdref.oracle.watch.judge.unused_steps import without_unused_last_steps
 from tdref.oracle.watch.options import WatchOptions
 from tdref.oracle.watch.trace import Event, GradientKind, GradientRecord, Head, Trace
 
@@ -33,7 +34,7 @@ class MoreTraining(IntEnum):
 
 class Findings:
     def __init__(self, trace: Trace, options: WatchOptions, repeat: Repeat | None = None) -> None:
-        self.trace = trace
+        self.trace = trace = without_unused_last_steps(trace)
         self.report = options.empty_report()
         self.hyperparameters = Hyperparameters(trace.numbers, options.gamma, options.lam)
 

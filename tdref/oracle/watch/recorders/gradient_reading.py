@@ -116,6 +116,19 @@ def _read_softmax_policy(outputs: OutputRows) -> GradientRecord:
     )
 
 
+def with_entropy_bonus(records: list[GradientRecord], entropy_slope: float) -> list[GradientRecord]:
+    """The records of one loss. A bonus that is computed from the logits is no policy weight."""
+    policies = [record for record in records if record.kind is GradientKind.POLICY_WEIGHTS]
+    if any(record.head is None for record in policies):
+        for record in policies:
+            if (slope := slope_if_only_entropy(record)) is not None:
+                entropy_slope += slope
+                records = [each for each in records if each is not record]
+    for record in policies:
+        record.entropy_slope = entropy_slope
+    return records
+
+
 def slope_if_only_entropy(record: GradientRecord) -> float | None:
     """The loss's derivative in a row's entropy, if a softmax policy has no other gradient."""
     if record.entropy_weights is None:

@@ -24,7 +24,7 @@ from tdref.oracle.watch.recorders.gradient_reading import (
     random_probe,
     read_distribution,
     read_gradient,
-    slope_if_only_entropy,
+    with_entropy_bonus,
 )
 from tdref.oracle.watch.recorders.planted_outputs import (
     PlantedOutput,
@@ -113,21 +113,10 @@ def read_loss(
             reading.records.append((first.trained_head, record))
     if critic_weight:
         reading.temperature = entropy_weight / critic_weight
-    _note_entropy_bonus(reading, entropy_slope)
+    kept = with_entropy_bonus([record for _, record in reading.records], entropy_slope)
+    reading.records = [(head, record) for head, record in reading.records if record in kept]
     _note_zero_policy_gradient(reading, outputs, gradients)
     return reading
-
-
-def _note_entropy_bonus(reading: LossReading, entropy_slope: float) -> None:
-    """A bonus that is computed from the logits is no weight on a log-probability."""
-    policies = [each for each in reading.records if each[1].kind is GradientKind.POLICY_WEIGHTS]
-    if any(record.head is None for _, record in policies):
-        for head, record in policies:
-            if (slope := slope_if_only_entropy(record)) is not None:
-                entropy_slope += slope
-                reading.records.remove((head, record))
-    for _, record in policies:
-        record.entropy_slope = entropy_slope
 
 
 def _note_zero_policy_gradient(

@@ -29,6 +29,7 @@ class Role(Enum):
     CRITIC_OF_ACTOR = auto()  # Its weights are not trained here, but its actions are.
     STORED_LOG_PROB = auto()
     FRESH_LOG_PROB = auto()  # Of a reparametrised sample, as in SAC's entropy term.
+    ENTROPY = auto()
 
 
 class GroupForm(NamedTuple):
@@ -44,6 +45,7 @@ class GroupArrays(NamedTuple):
     gradient: list[Array]
     actors: list[Array]  # The row numbers of the trained heads behind the actions or the policy.
     actions: list[Array]  # Only for log-probabilities.
+    policy_changes: list[Array]  # What was added to the values, if they may be a policy's.
     # Only for heads: the Hessian's products with ones, with the probe, with the most strongly
     # coupled entry, and with a change of the stored log-probabilities.
     products: list[list[Array]]
@@ -52,6 +54,7 @@ class GroupArrays(NamedTuple):
 class LossDerivatives:
     def __init__(self, graph: LossGraph) -> None:
         self._graph = graph
+        self._policy_changes: BySlot = {}
         self.groups: dict[tuple[Role, object], list[LossOperation]] = {}
         for operation in graph.markers_behind(graph.loss):
             if role := self._role_of(operation):
@@ -62,6 +65,22 @@ class LossDerivatives:
             GroupForm(role, self._square_results(calls[0]))
             for (role, _), calls in self.groups.items()
         )
+
+    def change_policy(self, change_of: Callable[[Array, Array, bool], Array]) -> None:
+        """Move the log-probabilities, or else the logits, so that PPO's ratio is not always 1.
+
+        `change_of` gets the values, the row numbers of their head, and whether they are logits.
+        """
+        graph, has_log_probs = self._graph, bool(self._slots(Role.STORED_LOG_PROB))
+        for call in self._calls(Role.STORED_LOG_PROB if has_log_probs else Role.TRAINED_HEAD):
+            (slot,) = call.outputs
+            if has_log_probs or graph.values[slot].shape[-1] > 1:
+                (rows,) = self._row_numbers(
+                    self._actors_behind(call)[:1] if has_log_probs else [call]
+                )
+                self._policy_changes[slot] = change_of(graph.values[slot], rows, not has_log_probs)
+        changes = self._policy_changes.items()
+        graph.override({slot: graph.values[slot] + change for slot, change in changes})
 
     def arrays(self) -> list[GroupArrays]:
         graph = self._graph
@@ -80,6 +99,8 @@ class LossDerivatives:
             if role in (Role.STORED_LOG_PROB, Role.FRESH_LOG_PROB):
                 heads, products = [each[0] for each in actors], []
                 actions = [graph.values[call.inputs[_ACTIONS]] for call in calls]
+            elif role is Role.ENTROPY:
+                heads, actions, products = [each[0] for each in actors], [], []
             else:
                 heads, actions = calls, []
                 products = [*self._products(slots, hessian_times), times_policy]
@@ -89,6 +110,9 @@ class LossDerivatives:
                     gradient=[gradient[slot] for slot in slots],
                     actors=self._row_numbers([head for each in actors for head in each]),
                     actions=actions,
+                    policy_changes=[
+                        self._policy_changes[slot] for slot in slots if slot in self._policy_changes
+                    ],
                     products=[[product[slot] for slot in slots] for product in products],
                 )
             )
@@ -96,10 +120,9 @@ class LossDerivatives:
 
     def gradient_of_versions(self) -> list[Array]:
         """For each parameter: positive at the version of each head that is trained, or else 0."""
-        graph, heads = self._graph, []
-        for (role, _), calls in self.groups.items():
-            heads += calls if role is Role.TRAINED_HEAD else []
-            heads += [head for call in calls for head in self._actors_behind(call)]
+        graph = self._graph
+        actors = [head for call in self._calls(*Role) for head in self._actors_behind(call)]
+        heads = self._calls(Role.TRAINED_HEAD) + actors
 
         def sum_of_versions(parameters: list[Array]) -> Array:
             changed = dict(zip(graph.parameters, parameters, strict=True))
@@ -113,9 +136,11 @@ class LossDerivatives:
             if self._graph.is_trained(operation.inputs[_WEIGHTS]):
                 return Role.TRAINED_HEAD
             return Role.CRITIC_OF_ACTOR if self._actors_behind(operation) else None
-        is_log_prob = operation.marker and operation.marker.kind is MarkerKind.LOG_PROB
-        if not is_log_prob or not self._actors_behind(operation):
+        kind = operation.marker and operation.marker.kind
+        if kind is MarkerKind.NOT_JUDGED or not self._actors_behind(operation):
             return None
+        if kind is MarkerKind.ENTROPY:
+            return Role.ENTROPY
         is_fresh = self._trained_heads_behind(operation.inputs[_ACTIONS])
         return Role.FRESH_LOG_PROB if is_fresh else Role.STORED_LOG_PROB
 
@@ -132,9 +157,11 @@ class LossDerivatives:
                 heads.append(operation)
         return list(dict.fromkeys(heads))
 
+    def _calls(self, *roles: Role) -> list[LossOperation]:
+        return [call for (role, _), calls in self.groups.items() if role in roles for call in calls]
+
     def _slots(self, *roles: Role) -> list[Slot]:
-        groups = [calls for (role, _), calls in self.groups.items() if role in roles]
-        return [call.outputs[0] for calls in groups for call in calls]
+        return [call.outputs[0] for call in self._calls(*roles)]
 
     def _row_numbers(self, heads: list[LossOperation]) -> list[Array]:
         return [self._graph.values[head.inputs[_ROW_NUMBERS]] for head in heads]

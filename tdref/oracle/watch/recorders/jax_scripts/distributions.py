@@ -1,7 +1,7 @@
 """Hooks the distributions of Distrax and of TensorFlow Probability.
 
 Every log-probability is marked, since the gradient there is the weight that the actor's loss gives
-to it. Entropies and KL divergences are marked as not judged.
+to it. Entropies and KL divergences are marked too, to keep their gradients apart from that.
 
 A Gaussian's sample is planted unless it is to be played, and so is that sample's log-probability.
 Both then depend on the state alone, so the judge can compute SAC's entropy term. A distribution
@@ -11,6 +11,7 @@ does not know its states. They are those of the recent call whose planted output
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import ModuleType
 from typing import Protocol
 
@@ -85,9 +86,12 @@ class DistributionRecorder:
             self._patches.wrap(gaussian, "log_prob", self._plant_log_prob)
 
     def _mark_methods(self, base: type, **more_hooks: Callable[..., object]) -> None:
-        not_judged = dict.fromkeys(("entropy", "kl_divergence"), self._mark_as_not_judged)
         self._patches.wrap_in_subclasses(
-            base, log_prob=self._mark_log_prob, **not_judged, **more_hooks
+            base,
+            log_prob=self._mark_log_prob,
+            entropy=partial(self._mark_result, MarkerKind.ENTROPY),
+            kl_divergence=partial(self._mark_result, MarkerKind.NOT_JUDGED),
+            **more_hooks,
         )
 
     def _mark_log_prob(
@@ -109,12 +113,12 @@ class DistributionRecorder:
         actions = jnp.asarray(jax.tree.leaves(action)[0]).reshape(1, 1, -1)
         return self._markers.mark(Marker(MarkerKind.LOG_PROB), log_prob, actions)
 
-    def _mark_as_not_judged(self, method: Method, *args: object, **kw: object) -> Array:
+    def _mark_result(self, kind: MarkerKind, method: Method, *args: object, **kw: object) -> Array:
         with self._marking.enter() as is_outermost:
             result = method(*args, **kw)
         if not is_outermost or self._is_paused():
             return result
-        return self._markers.mark(Marker(MarkerKind.NOT_JUDGED), result)
+        return self._markers.mark(Marker(kind), result)
 
     def _plant_sample(
         self, sample: Method, gaussian: Gaussian, *args: object, **kw: object

@@ -126,12 +126,13 @@ class GradientRecorder:
                 arguments[position] = tree
             return function(*arguments, **kwargs)
 
-        graph, result = self._trace(function_of_parameters, parameters)
+        graph, read_result = self._trace(function_of_parameters, parameters)
         if hiding := graph.operation_hiding_markers():
             self._give_up(limits.network_inside(hiding.name, line))
         derivatives = LossDerivatives(graph)
         one = jnp.ones((), jnp.float32)
         if derivatives.groups:
+            derivatives.change_policy(self._policy_change)
             arrays = derivatives.arrays()
             for dtype in {each.dtype for group in arrays for each in group.gradient}:
                 if dtype.itemsize < _BYTES_IN_FLOAT32:
@@ -149,10 +150,16 @@ class GradientRecorder:
         # The product keeps XLA from leaving the callback out.
         leaves = [each * one.astype(each.dtype) for each in derivatives.gradient_of_versions()]
         gradients = structure.unflatten(leaves)
-        return result, gradients[0] if isinstance(argnums, int) else gradients
+        return read_result(), gradients[0] if isinstance(argnums, int) else gradients
 
-    def _trace(self, function: Function, parameters: list[Array]) -> tuple[LossGraph, Tree]:
-        """The function's graph, and its result. Not every part of that need be an array."""
+    def _policy_change(self, values: Array, row_numbers: Array, are_logits: bool) -> Array:
+        change = HostFunction(self._log.policy_change, (are_logits,))
+        return change.add_to_program(values, values, row_numbers)
+
+    def _trace(
+        self, function: Function, parameters: list[Array]
+    ) -> tuple[LossGraph, Callable[[], Tree]]:
+        """The function's graph, and a way to get its result. Not all of that need be arrays."""
         flattened = []
 
         def arrays_in_result(*leaves: Array) -> list[Array]:
@@ -160,9 +167,12 @@ class GradientRecorder:
             loss, *others = flattened[0]
             return [loss, *(leaf for leaf in others if isinstance(leaf, Array))]
 
+        def read_result() -> Tree:
+            loss, *arrays = (jnp.asarray(graph.values[slot]) for slot in graph.results)
+            (_, *others), structure = flattened
+            others = [arrays.pop(0) if isinstance(leaf, Array) else leaf for leaf in others]
+            return structure.unflatten([loss, *others])
+
         jaxpr = jax.make_jaxpr(arrays_in_result)(*parameters)
         graph = LossGraph(jaxpr, parameters, self._markers.marker_at)
-        loss, *arrays = (jnp.asarray(graph.values[slot]) for slot in graph.results)
-        (_, *others), structure = flattened
-        others = [arrays.pop(0) if isinstance(leaf, Array) else leaf for leaf in others]
-        return graph, structure.unflatten([loss, *others])
+        return graph, read_result

@@ -21,6 +21,7 @@ from tdref.oracle.watch.recorders.jax_scripts import limits
 from tdref.oracle.watch.recorders.jax_scripts.host import Tree
 from tdref.oracle.watch.recorders.jax_scripts.networks import Place
 from tdref.oracle.watch.recorders.observations import Encodings, encodings_of
+from tdref.oracle.watch.recorders.rollout_edges import RolloutEdges
 from tdref.oracle.watch.trace import EnvironmentId, EnvironmentInfo, Event
 
 Tags = NDArray[np.uint32]  # The last axis has the fields of `Tag`.
@@ -72,6 +73,7 @@ class GymnaxEpisodes:
         self._before_step = before_step
         self._after_step = after_step
         self._give_up = give_up
+        self._rollout_edges = RolloutEdges(history)
         self._environments: list[_Environment] = []
         self.stepped_shapes: set[tuple[int, ...]] = set()
         self.has_time_limits = (
@@ -175,7 +177,7 @@ class GymnaxEpisodes:
         return reward
 
     def _next_tag(self, environment: _Environment, observation: Encodings) -> Tag:
-        end = environment.schedule.next_end()
+        end = environment.schedule.next_end(self._rollout_edges.aimed_end(environment.schedule))
         if not self.has_time_limits:
             end = EpisodeEnd(terminated=end != NO_END, truncated=False)
         return Tag(environment.number, environment.steps, observation.key, *end)

@@ -101,6 +101,15 @@ class LossGraph:
         needed = self._needed_for([self.loss])
         return next((each for each in needed if self._has_marker_inside(each.equation)), None)
 
+    def override(self, changed: Mapping[Slot, Array]) -> None:
+        """Give these slots other values, and compute everything after them again."""
+        self.values |= changed
+        new_slots = set(changed)
+        for operation in self._operations:
+            if not new_slots.isdisjoint(operation.inputs):
+                self.values |= operation.evaluate([self.values[slot] for slot in operation.inputs])
+                new_slots.update(operation.outputs)
+
     def replay(self, changed: Mapping[Slot, Array], wanted: Sequence[Slot]) -> list[Array]:
         """The `wanted` values after a change. Markers and `stop_gradient` keep their old ones."""
         new_values = dict(changed)

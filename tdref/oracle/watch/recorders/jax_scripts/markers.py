@@ -22,7 +22,8 @@ class MarkerKind(Enum):
 
     HEAD = auto()  # Planted outputs, their row numbers, a sample of the weights, and the inputs.
     LOG_PROB = auto()  # Log-probabilities, and their actions.
-    NOT_JUDGED = auto()  # A value whose gradient must not count towards any head, as an entropy.
+    ENTROPY = auto()  # A distribution's entropy.
+    NOT_JUDGED = auto()  # A value whose gradient must not count towards any head, as a sample.
 
 
 @dataclass(frozen=True)

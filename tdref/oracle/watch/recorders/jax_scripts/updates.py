@@ -19,12 +19,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdref.oracle.diagnose.doubt import Doubt
-from tdref.oracle.watch.planted import Floats
+from tdref.oracle.watch.planted import Floats, log_softmax, planted_policy_change
 from tdref.oracle.watch.recorders.gradient_reading import (
     Curvature,
     OutputRows,
     random_probe,
     read_gradient,
+    with_entropy_bonus,
 )
 from tdref.oracle.watch.recorders.history import History
 from tdref.oracle.watch.recorders.jax_scripts import limits
@@ -53,7 +54,8 @@ class Update:
     round: int
     readers: list[_Reader] = field(default_factory=list)
     critic_readers: list[_Reader] = field(default_factory=list)  # Of the critics behind an actor.
-    entropy_weight: float = 0.0
+    entropy_weight: float = 0.0  # Of a fresh sample's log-probability, summed over the rows.
+    entropy_slope: float = 0.0  # Of one row's `distribution.entropy()`.
     calls: int = 0  # Of the network, in the loss.
     heads_read: frozenset[Head] = frozenset()  # Of the same layer, since the update before.
     # These two are read once the update is known to have been applied.
@@ -70,12 +72,15 @@ class _Training:
     """The updates of one network."""
 
     latest: Update
+    version_in_rollout: float  # Before the latest round's first update.
     pending: dict[object, Update] = field(default_factory=dict)
     applied: list[Update] = field(default_factory=list)
     gradients_without_change: int = 0
 
     def apply_pending(self, network: Network) -> None:
-        self.applied += [_with_records(each, -network.direction) for each in self.pending.values()]
+        for update in self.pending.values():
+            self.applied.append(_with_records(update, -network.direction))
+            network.online.is_actor |= update.is_policy or bool(update.critic_gradients)
         self.pending.clear()
 
 
@@ -121,6 +126,19 @@ class UpdateLog:
         for name, value in zip(names, values, strict=True):
             add_number(name, value.ravel()[0], self._numbers)
         return one
+
+    def policy_change(self, are_logits: bool, values: Floats, row_numbers: RowNumbers) -> Floats:
+        """What to add to a policy's values in a loss. It is 0 in a round's first update."""
+        call, rows = self._calls.call_of(row_numbers)
+        width = values.size // len(rows)
+        if values.size % len(rows):
+            return np.zeros_like(values)
+        is_changed = np.array([self._has_changed(*each, are_logits) for each in call.weights])
+        change = planted_policy_change(call.keys[rows], width if are_logits else 1)
+        if not are_logits:  # Each of an action's dimensions gets a share.
+            change = np.repeat(change / width, width, axis=1)
+        change *= is_changed[call.owners[rows], None]
+        return change.reshape(values.shape).astype(values.dtype)
 
     def record_gradient(
         self, line: str, forms: tuple[GroupForm, ...], one: Floats, groups: list[GroupArrays]
@@ -173,6 +191,16 @@ class UpdateLog:
         kept = [each for each in kept if not (each.round in incomplete_rounds and each.is_policy)]
         return sorted(kept, key=lambda update: update.round)
 
+    def _has_changed(self, network: Network, version: float, are_logits: bool) -> bool:
+        training = self._trainings.get(network)
+        if training is None or training.latest.round != self._history.current_round():
+            return False
+        # Outputs count as logits if they were an actor's, and no critic has one for each action.
+        alike = [each for each in self._trainings if each.layer.width == network.layer.width]
+        if are_logits and not all(each.online.is_actor for each in alike):
+            return False
+        return version != training.version_in_rollout
+
     def _shape_of_runs(self, around_gradient: tuple[int, ...]) -> tuple[int, ...]:
         """The axes that hold whole runs are those around both the gradient and the steps."""
         for length in range(len(around_gradient), 0, -1):
@@ -191,6 +219,9 @@ class UpdateLog:
 
         for form, group in zip(forms, groups, strict=True):
             actors = [update_of(*each) for each in self._weights_of(group.actors)]
+            if form.role is Role.ENTROPY:
+                actors[0].entropy_slope += sum(float(each.mean()) for each in group.gradient)
+                continue
             if form.role is Role.FRESH_LOG_PROB:
                 for gradient, rows in zip(group.gradient, group.row_numbers, strict=True):
                     actors[0].entropy_weight += float(gradient.sum() * rows.size / gradient.size)
@@ -252,15 +283,26 @@ class UpdateLog:
 
         head = None if form.role is Role.STORED_LOG_PROB else rows.network.online
         outputs = rows.outputs._replace(gradient=sign * rows.outputs.gradient)
+        change = np.zeros_like(outputs.gradient)
+        if group.policy_changes:
+            change = _joined(group.policy_changes, group.row_numbers)[rows.selection]
+        if head is not None:
+            outputs = outputs._replace(numbers=outputs.numbers + change)
         record = read_gradient(outputs, head, self._history.environment.num_actions, curvature)
         if record is not None:
             record.head = head
+            if record.kind is GradientKind.POLICY_WEIGHTS and head is None:
+                record.log_ratios = change.sum(axis=1)
+            elif record.kind is GradientKind.POLICY_WEIGHTS:
+                record.log_ratios = log_softmax(outputs.numbers) - log_softmax(rows.outputs.numbers)
             record.broadcast = _broadcast_operation(form, *outputs.gradient.shape)
         return record
 
     def _add(self, network: Network, update: Update, place: tuple[int, ...]) -> None:
-        training = self._trainings.setdefault(network, _Training(latest=update))
+        training = self._trainings.setdefault(network, _Training(update, update.version))
         previous, training.latest = training.latest, update
+        if update.round != previous.round:
+            training.version_in_rollout = update.version
         # Targets may be computed once for several updates. Then only the first reads the networks.
         read_nothing = network.calls.keys() <= {network.online} and (
             network.calls.get(network.online, 0) <= update.calls
@@ -296,6 +338,7 @@ def _with_records(update: Update, sign: int) -> Update:
     for record in (read(sign) for read in update.critic_readers):
         if record and record.kind is GradientKind.LINEAR and record.head.takes_actions:
             update.critic_gradients.append(record)
+    update.records = with_entropy_bonus(update.records, sign * update.entropy_slope)
     if update.critic_gradients:
         update.records.append(GradientRecord(GradientKind.ACTOR_THROUGH_CRITIC))
     for record in (*update.records, *update.critic_gradients):
