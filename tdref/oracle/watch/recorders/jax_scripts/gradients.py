@@ -137,6 +137,8 @@ class GradientRecorder:
             for dtype in {each.dtype for group in arrays for each in group.gradient}:
                 if dtype.itemsize < _BYTES_IN_FLOAT32:
                     self._give_up(limits.half_precision(dtype.name))
+            # XLA leaves out a gradient that is not used, but never a `debug.callback`.
+            jax.debug.callback(HostFunction(self._log.note_line_reached, (line,)))
             record = HostFunction(self._log.record_gradient, (line, derivatives.forms()))
             one = record.add_to_program(one, one, arrays)
         elif all(parameter.size == 1 for parameter in parameters):

@@ -113,6 +113,7 @@ class UpdateLog:
         self._give_up = give_up
         self._trainings: dict[Network, _Training] = {}
         self._gradients_without_a_step = 0
+        self._lines_reached = 0
 
     @property
     def has_gradients(self) -> bool:
@@ -120,6 +121,11 @@ class UpdateLog:
 
     def note_huber_loss(self) -> None:
         self._history.record(Event.HUBER_LOSS)
+
+    def note_line_reached(self, line: str) -> None:
+        self._lines_reached += 1
+        if self._lines_reached == _MOST_GRADIENTS_WITHOUT_A_CHANGE and not self._trainings:
+            self._give_up(limits.never_applied(line, self._lines_reached))
 
     def record_scalars(self, names: tuple[str, ...], one: Floats, values: list[Floats]) -> Floats:
         """A number that is trained, such as log α, exists only inside the compiled program."""
