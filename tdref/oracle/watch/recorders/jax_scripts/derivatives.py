@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array, grad
 
 from tdref.oracle.watch.recorders.gradient_reading import random_probe
+from tdref.oracle.watch.recorders.jax_scripts.host import Operand
 from tdref.oracle.watch.recorders.jax_scripts.loss_graph import LossGraph, LossOperation, Slot
 from tdref.oracle.watch.recorders.jax_scripts.markers import MarkerKind
 
@@ -41,14 +42,14 @@ class GroupForm(NamedTuple):
 class GroupArrays(NamedTuple):
     """Each list has one entry for each call, except `actors`."""
 
-    row_numbers: list[Array]  # For a log-probability, those of the head behind it.
-    gradient: list[Array]
-    actors: list[Array]  # The row numbers of the trained heads behind the actions or the policy.
-    actions: list[Array]  # Only for log-probabilities.
-    policy_changes: list[Array]  # What was added to the values, if they may be a policy's.
+    row_numbers: list[Operand]  # For a log-probability, those of the head behind it.
+    gradient: list[Operand]
+    actors: list[Operand]  # The row numbers of the trained heads behind the actions or the policy.
+    actions: list[Operand]  # Only for log-probabilities.
+    policy_changes: list[Operand]  # What was added to the values, if they may be a policy's.
     # Only for heads: the Hessian's products with ones, with the probe, with the most strongly
     # coupled entry, and with a change of the stored log-probabilities.
-    products: list[list[Array]]
+    products: list[list[Operand]]
 
 
 class LossDerivatives:
@@ -96,13 +97,12 @@ class LossDerivatives:
         for (role, _), calls in self.groups.items():
             slots = [call.outputs[0] for call in calls]
             actors = [self._actors_behind(call) for call in calls]
-            if role in (Role.STORED_LOG_PROB, Role.FRESH_LOG_PROB):
-                heads, products = [each[0] for each in actors], []
+            actions: list[Array] = []
+            products: list[BySlot] = []
+            heads = calls if _is_head(calls[0]) else [each[0] for each in actors]
+            if role is Role.STORED_LOG_PROB:
                 actions = [graph.values[call.inputs[_ACTIONS]] for call in calls]
-            elif role is Role.ENTROPY:
-                heads, actions, products = [each[0] for each in actors], [], []
-            else:
-                heads, actions = calls, []
+            elif _is_head(calls[0]):
                 products = [*self._products(slots, hessian_times), times_policy]
             found.append(
                 GroupArrays(

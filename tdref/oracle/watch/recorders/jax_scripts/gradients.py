@@ -122,7 +122,9 @@ class GradientRecorder:
 
         def function_of_parameters(*leaves: Array) -> Tree:
             arguments = list(args)
-            for position, tree in zip(positions, structure.unflatten(leaves), strict=True):
+            for position, tree in zip(
+                positions, jax.tree.unflatten(structure, leaves), strict=True
+            ):
                 arguments[position] = tree
             return function(*arguments, **kwargs)
 
@@ -151,7 +153,7 @@ class GradientRecorder:
 
         # The product keeps XLA from leaving the callback out.
         leaves = [each * one.astype(each.dtype) for each in derivatives.gradient_of_versions()]
-        gradients = structure.unflatten(leaves)
+        gradients = jax.tree.unflatten(structure, leaves)
         return read_result(), gradients[0] if isinstance(argnums, int) else gradients
 
     def _policy_change(self, values: Array, row_numbers: Array, are_logits: bool) -> Array:
@@ -162,7 +164,7 @@ class GradientRecorder:
         self, function: Function, parameters: list[Array]
     ) -> tuple[LossGraph, Callable[[], Tree]]:
         """The function's graph, and a way to get its result. Not all of that need be arrays."""
-        flattened = []
+        flattened: list[Tree] = []
 
         def arrays_in_result(*leaves: Array) -> list[Array]:
             flattened[:] = jax.tree.flatten(function(*leaves))

@@ -71,7 +71,7 @@ class GymnaxRecorder:
         self._give_up = give_up
         self._tracing = _TracedEnvironment()
         self._hooked_classes: set[type] = set()
-        self._latest_core: Environment | None = None  # That was reset.
+        self._latest_core: Environment = None  # That was reset.
         self.has_traced_step = False
 
         episodes.has_time_limits = hasattr(Environment, "is_truncated")
@@ -245,8 +245,8 @@ def _tags_in(state: Tree) -> Array | None:
 
 
 def _with_tags(state: Tree, tags: Array) -> Tree:
-    def retag(part: object) -> object:
-        fits = isinstance(part, TaggedState) and part.tag.shape == tags.shape
+    def retag(part: Tree) -> Tree:
+        fits = _is_tagged(part) and part.tag.shape == tags.shape
         return TaggedState(part.untagged, tags) if fits else part
 
     return jax.tree.map(retag, state, is_leaf=_is_tagged)

@@ -18,7 +18,7 @@ from tdref.oracle.watch.planted import Floats
 from tdref.oracle.watch.recorders.episodes import NO_END, EpisodeEnd, EpisodeSchedule
 from tdref.oracle.watch.recorders.history import History, WasReset, WasStepped
 from tdref.oracle.watch.recorders.jax_scripts import limits
-from tdref.oracle.watch.recorders.jax_scripts.host import Tree
+from tdref.oracle.watch.recorders.jax_scripts.host import Operand, Tree
 from tdref.oracle.watch.recorders.jax_scripts.networks import Place
 from tdref.oracle.watch.recorders.observations import Encodings, encodings_of
 from tdref.oracle.watch.recorders.rollout_edges import RolloutEdges
@@ -40,10 +40,10 @@ class Tag(NamedTuple):
 class StepResult(NamedTuple):
     """What the outermost wrapper returned, with the tags before and after."""
 
-    tags: Tags
-    new_tags: Tags
-    action: Floats
-    flags: list[NDArray[np.bool_]]  # `done` alone, or `terminated` and `truncated`.
+    tags: Operand
+    new_tags: Operand
+    action: Operand
+    flags: list[Operand]  # `done` alone, or `terminated` and `truncated`.
     observation: Tree
     final_observation: Tree | None
 
@@ -102,7 +102,7 @@ class GymnaxEpisodes:
         self.stepped_shapes.add(shape)
         tags = [Tag(*each) for each in result.tags.reshape(-1, len(Tag._fields)).tolist()]
         self._before_step([tag.state for tag in tags])
-        if Tag(*np.moveaxis(result.new_tags, -1, 0)).really_terminated.any():
+        if np.any(Tag(*np.moveaxis(result.new_tags, -1, 0)).really_terminated):
             self._history.record(Event.REAL_TERMINATION)
 
         new_tags, rewards = np.zeros_like(result.tags), np.zeros(shape, np.float32)

@@ -3,13 +3,15 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import jax
 import numpy as np
 
 # Arrays, or any nesting of them in tuples, dictionaries and dataclasses. JAX has no type for it.
-Tree: TypeAlias = object
+Tree: TypeAlias = Any
+# An operand of a callback: a JAX array while the script is traced, and a NumPy array on the host.
+Operand: TypeAlias = Any
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ class LossGraph:
 
     def _inline(self, function: ClosedJaxpr | Jaxpr, arguments: Sequence[Slot]) -> list[Slot]:
         """Add the operations of one call. Return the slots of its results."""
-        jaxpr: Jaxpr = getattr(function, "jaxpr", function)
+        jaxpr = function.jaxpr if isinstance(function, ClosedJaxpr) else function
         constants = [self._slot_holding(each) for each in getattr(function, "consts", ())]
         slots = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 

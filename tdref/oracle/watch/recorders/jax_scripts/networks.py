@@ -35,12 +35,12 @@ class Layer(NamedTuple):
 class Place(NamedTuple):
     """A position along the axes of `vmap`, outermost first."""
 
-    index: tuple[int, ...]
+    position: tuple[int, ...]
     shape: tuple[int, ...]
 
     def is_in_first_run(self, runs: tuple[int, ...]) -> bool:
         """`runs` is the shape of the axes that hold whole training runs, such as seeds."""
-        return self.shape[: len(runs)] != runs or not any(self.index[: len(runs)])
+        return self.shape[: len(runs)] != runs or not any(self.position[: len(runs)])
 
 
 @dataclass(eq=False)

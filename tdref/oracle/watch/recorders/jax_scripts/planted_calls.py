@@ -71,8 +71,8 @@ class PlantedCalls:
         batch = self._recognise(inputs.reshape(-1, inputs.shape[-1]), form.field_sizes)
         mapped_shapes = [each.shape[:-2] for each in (inputs, added) if each is not None]
         shape = (*np.broadcast_shapes(weights.shape[:-1], *mapped_shapes), inputs.shape[-2])
-        input_rows = np.arange(len(batch.keys)).reshape(inputs.shape[:-1])
-        input_rows = np.broadcast_to(input_rows, shape).ravel()
+        unmapped_rows = np.arange(len(batch.keys)).reshape(inputs.shape[:-1])
+        input_rows = np.broadcast_to(unmapped_rows, shape).ravel()
         keys = batch.keys[input_rows]
         actions = None if batch.actions is None else batch.actions[input_rows]
 

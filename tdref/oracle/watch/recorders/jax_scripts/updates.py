@@ -229,8 +229,8 @@ class UpdateLog:
                 actors[0].entropy_slope += sum(float(each.mean()) for each in group.gradient)
                 continue
             if form.role is Role.FRESH_LOG_PROB:
-                for gradient, rows in zip(group.gradient, group.row_numbers, strict=True):
-                    actors[0].entropy_weight += float(gradient.sum() * rows.size / gradient.size)
+                for gradient, numbers in zip(group.gradient, group.row_numbers, strict=True):
+                    actors[0].entropy_weight += float(gradient.sum() * numbers.size / gradient.size)
                 continue
             for rows in self._rows_by_network(group):
                 reader = partial(self._read, form, group, rows)
@@ -257,7 +257,7 @@ class UpdateLog:
         if group.actions:
             actions = _joined(group.actions, group.row_numbers)
         elif all(call.actions is not None for call, _ in calls):
-            actions = np.concatenate([call.actions[rows] for call, rows in calls])
+            actions = np.concatenate([np.asarray(call.actions)[rows] for call, rows in calls])
 
         for network, version in dict(self._weights_of(group.row_numbers)).items():
             selection = np.concatenate(
@@ -266,8 +266,10 @@ class UpdateLog:
                     for call, rows in calls
                 ]
             )
-            parts = (keys, numbers, gradient, actions)
-            outputs = OutputRows(*(None if each is None else each[selection] for each in parts))
+            own_actions = None if actions is None else actions[selection]
+            outputs = OutputRows(
+                keys[selection], numbers[selection], gradient[selection], own_actions
+            )
             yield _Rows(network, version, selection, outputs)
 
     def _read(
@@ -342,7 +344,12 @@ class UpdateLog:
 def _with_records(update: Update, sign: int) -> Update:
     update.records = [record for read in update.readers if (record := read(sign))]
     for record in (read(sign) for read in update.critic_readers):
-        if record and record.kind is GradientKind.LINEAR and record.head.takes_actions:
+        if (
+            record
+            and record.kind is GradientKind.LINEAR
+            and record.head
+            and record.head.takes_actions
+        ):
             update.critic_gradients.append(record)
     update.records = with_entropy_bonus(update.records, sign * update.entropy_slope)
     if update.critic_gradients:
