@@ -65,7 +65,21 @@ def is_equivalent(label):
 
 @cache
 def report_on(key):
-    return verdict(MUTANTS[key], key[0])
+    """None if `check` refuses the mutant because it crashes on every case."""
+    try:
+        return verdict(MUTANTS[key], key[0])
+    except TypeError as error:
+        if "found no way to call" not in str(error):
+            raise
+        return None
+
+
+def crashes(mutant, seed):
+    try:
+        outcome(mutant, seed)
+    except Exception:
+        return True
+    return False
 
 
 def test_there_are_enough_mutants():
@@ -95,6 +109,9 @@ def test_a_gradient_that_reaches_only_the_target_network_is_a_note():
 @pytest.mark.parametrize("key", sampled(FAULTY, default_every=400, slow_every=25), ids=str)
 def test_a_mutant_is_caught_and_all_that_is_said_of_it_is_true(key):
     reference, mutant, report = key[0], MUTANTS[key], report_on(key)
+    if report is None:
+        assert any(crashes(mutant, seed) for seed in range(20))
+        return
     assert not report.passed
     assert not {"rounding", "state"} & {finding.kind for finding in report.findings}, report
     in_part = explains_only_a_part(report)
@@ -173,6 +190,6 @@ def check_formula(formula, finding, function):
 
 @pytest.mark.sweep
 def test_most_wrong_values_come_with_a_formula():
-    findings = [report_on(key).counterexample for key in FAULTY]
+    findings = [report.counterexample for report in map(report_on, FAULTY) if report is not None]
     formulas = [finding.formulas for finding in findings if finding.kind == "formula"]
     assert sum(bool(each and each.got) for each in formulas) >= 0.9 * len(formulas)
