@@ -23,7 +23,10 @@ from tests.mutation.modules import CORE, MODULES
 
 ESTIMATORS = tuple(
     f"tests/estimators/test_{name}.py"
-    for name in ("arrays", "array_engine", "declarations", "modern_values", "refusals", "values")
+    for name in (
+        *("arrays", "array_engine", "declarations", "group_ids", "modern_values"),
+        *("n_for_each_row", "ppo_loss", "refusals", "turn_gae", "values"),
+    )
 )
 TABLES = ("tests/control/test_transitions.py", "tests/control/test_tabular.py")
 NETWORKS = ("tests/control/test_neural.py",)
