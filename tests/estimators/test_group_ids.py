@@ -15,6 +15,7 @@ LIMIT = 2**24  # float32 holds every whole number up to this size.
     "ids",
     [
         None,
+        range(2),
         torch.tensor([2.0**40, 0]),
         np.array([2**40, 0]),
         np.array([2**40, 0], "u8"),

@@ -41,7 +41,7 @@ TESTS = {
     **dict.fromkeys(("learner", "replay", "tabular", "tabular_loops", "transitions"), TABLES),
 }
 # JAX does not survive a fork, and the others need a compiler or take seconds each.
-SKIPPED = "jax torch_compile proved_ones allocates live_traces threads_share"
+SKIPPED = "jax each_library is_traced torch_compile proved_ones allocates live_traces threads_share"
 SELECTION = f"not ({' or '.join(SKIPPED.split())})"
 UNUSED = ("cacheprovider", "faulthandler", "logging", "threadexception", "unraisableexception")
 OPTIONS = ["-qqqs", "--assert=plain", "-k", SELECTION, *(f"-pno:{plugin}" for plugin in UNUSED)]
