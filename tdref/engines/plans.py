@@ -41,7 +41,7 @@ def saved_plan(
     first = given[0]
     if type(first) is not ndarray or not (time_axis is None or type(time_axis) is int):
         return None
-    description: list[Hashable] = [spec, n, time_axis, first.flags.fnc, SPARING.get()]
+    description: list[object] = [spec, n, time_axis, first.flags.fnc, SPARING.get()]
     for value in given:
         if type(value) is ndarray:
             description.append(value.shape)
