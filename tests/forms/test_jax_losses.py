@@ -47,7 +47,7 @@ def test_a_gradient_through_the_target_is_named_and_reproduced():
     assert eval(report.counterexample.reproduce, {"subject": subject, "jnp": jnp, "tdref": tdref})
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize(("picker", "faults"), [(0, None), (1, ["double-q-as-plain"])])
 def test_two_networks_and_further_outputs(picker, faults):
     @jax.jit

@@ -165,13 +165,13 @@ def test_another_group_size_is_wrong():
     mismatch(partial(in_groups, size=4), against="grpo_advantages", fixed={"group_size": 8})
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_a_group_size_that_was_not_stated_is_suggested():
     report = mismatch(partial(in_groups, size=8), against="grpo_advantages")
     assert 'It would pass with fixed={"group_size": 8}.' in report.hints
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["grpo_advantages", "whiten", "gae", "token_gae"])
 def test_some_result_is_far_enough_out_to_show_a_clip(name):
     reference = describe(name)

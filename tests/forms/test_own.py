@@ -27,7 +27,7 @@ def fast(rewards, masks, gamma, limit=1):
     return out
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_two_functions_in_different_names_and_forms():
     options = {"names": {"rew_buf": "rewards"}, "max_steps": 130}
     report = tdref.check(fast, against=slow, **options)

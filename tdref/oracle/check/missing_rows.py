@@ -35,7 +35,7 @@ def missing_rows(trial: Trial) -> MissingRows:
     absent_to_the_end = true_to_the_end(absent)
     in_open_episode = true_to_the_end(~case.raw("dones"))
     # A right buffer may hold a timestep back until n more have come, even from the next episode.
-    n = case.rows.get("n", case.scalars.get("n", 0))
+    n = case.rows["n"] if "n" in case.rows else case.scalars.get("n", 0)
     among_last_n = np.indices(case.shape)[0] >= case.shape[0] - n
     waiting = absent_to_the_end & among_last_n
     unfinished = absent_to_the_end & in_open_episode & ~waiting
