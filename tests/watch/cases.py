@@ -21,16 +21,35 @@ from tests.watch.off_policy import (
     twin,
 )
 from tests.watch.on_policy import by_hand, cart_poles, online, ppo, reinforce, tensor
+from tests.watch.parts import (
+    advantage_learning,
+    alternating_sum,
+    changed_gae,
+    class_default,
+    clear_before_step,
+    evaluate,
+    forward_sum,
+    last_termination_lost,
+    log_softmax_of,
+    maximizing,
+    munchausen,
+    overwrites_last_step,
+    shaped,
+    spectral,
+    stepped_in_two_calls,
+    under_autocast,
+    upgo,
+    with_value,
+    without_backward,
+)
 from tests.watch.variations import (
     CLIP,
     GAMMA,
-    LAM,
     Streams,
     clipped,
     discrete_sac,
     dqn_with,
     episodic_actor_critic,
-    gae,
     gaussian,
     greedy,
     pendulum,
@@ -102,262 +121,57 @@ screen = partial(dqn, env=Screen, network=convolutional, inputs=24, see=pixels)
 three_steps, sac = partial(dqn, n=3), partial(twin, alpha=0.3)
 quantiles = partial(distributional, quantiles=True)
 GAE = ("lambda_returns", 0.98, 0.9, None)
+wrapped = partial(ppo, envs=wrapped_pendulums)
+in_workers = partial(ppo, envs=partial(cart_poles, "NextStep", spawned))
+on_lakes = partial(ppo, envs=lakes)
+scaled_replay = partial(dqn, see=lambda x: tensor(x) * 2 + 1)
+with_baseline = partial(reinforce, baseline=True)
+own_rewards = partial(dqn, "own rewards")
 
+
+continuous_ppo = partial(ppo_with, env=pendulum, policy=gaussian)
 RIGHT = {
-    "ppo": (ppo, *GAE),
-    "next-step autoreset": (next_step, *GAE),
-    "no autoreset": (partial(ppo, envs=partial(cart_poles, "Disabled")), *GAE),
-    "other processes": (partial(ppo, envs=partial(cart_poles, "NextStep", spawned)), *GAE),
-    "wrappers": (partial(ppo, envs=wrapped_pendulums), *GAE),
-    "vector wrappers": (partial(ppo, envs=normalised_vector), *GAE),
-    "half precision": (partial(ppo, see=lambda x: tensor(x).half().float()), *GAE),
-    "own scaling": (partial(ppo, see=lambda x: tensor(x) / 3 - 1), *GAE),
-    "scaled replay": (
-        partial(dqn, see=lambda x: tensor(x) * 2 + 1),
-        "q_learning_targets",
-        0.97,
-        None,
-        1,
-    ),
-    "repeated states": (partial(ppo, envs=lakes), *GAE),
-    "a2c": (partial(ppo, lam=1.0, horizon=5), "discounted_returns", 0.98, 1, None),
-    "reinforce": (reinforce, "discounted_returns", 0.97, 1, None),
-    "by hand": (by_hand, "n_step_returns", 0.96, 0.85, 1),
-    "online": (online, "n_step_returns", 0.9, None, 1),
-    "sarsa": (partial(online, sarsa=True), "sarsa_targets", 0.9, None, 1),
-    "dqn": (dqn, "q_learning_targets", 0.97, None, 1),
-    "huber": (
+    "ppo": passes(ppo, *GAE),
+    "next-step autoreset": passes(next_step, *GAE),
+    "no autoreset": passes(partial(ppo, envs=partial(cart_poles, "Disabled")), *GAE),
+    "other processes": passes(in_workers, *GAE),
+    "wrappers": passes(wrapped, *GAE),
+    "vector wrappers": passes(partial(ppo, envs=normalised_vector), *GAE),
+    "half precision": passes(partial(ppo, see=lambda x: tensor(x).half().float()), *GAE),
+    "own scaling": passes(partial(ppo, see=lambda x: tensor(x) / 3 - 1), *GAE),
+    "scaled replay": passes(scaled_replay, "q_learning_targets", 0.97, None, 1),
+    "repeated states": passes(on_lakes, *GAE),
+    "a2c": passes(partial(ppo, lam=1.0, horizon=5), "discounted_returns", 0.98, 1, None),
+    "reinforce": passes(reinforce, "discounted_returns", 0.97, 1, None),
+    "by hand": passes(by_hand, "n_step_returns", 0.96, 0.85, 1),
+    "online": passes(online, "n_step_returns", 0.9, None, 1),
+    "sarsa": passes(partial(online, sarsa=True), "sarsa_targets", 0.9, None, 1),
+    "dqn": passes(dqn, "q_learning_targets", 0.97, None, 1),
+    "huber": passes(
         partial(dqn, loss=lambda q, y: nn.SmoothL1Loss(beta=0.01)(q, y)),
         "q_learning_targets",
         0.97,
         None,
         1,
     ),
-    "dueling double": (
-        partial(dqn, network=Dueling, double=True),
-        "double_q_targets",
-        0.97,
-        None,
-        1,
+    "dueling double": passes(
+        partial(dqn, network=Dueling, double=True), "double_q_targets", 0.97, None, 1
     ),
-    "three steps": (three_steps, "q_learning_targets", 0.97, None, 3),
-    "counts steps": (partial(dqn, "counts steps"), "q_learning_targets", 0.97, None, 1),
-    "own penalty": (partial(dqn, "pays for losing"), "q_learning_targets", 0.97, None, 1),
-    "statistics": (partial(dqn, "reads statistics"), "q_learning_targets", 0.97, None, 1),
-    "one-hot": (lake, "q_learning_targets", 0.97, None, 1),
-    "images": (screen, "q_learning_targets", 0.97, None, 1),
-    "ddpg": (partial(twin, critics=1), "td3_targets", 0.95, None, 1),
-    "late action": (partial(twin, "late"), "td3_targets", 0.95, None, 1),
-    "td3": (twin, "td3_targets", 0.95, None, 1),
-    "sac": (sac, "sac_targets", 0.95, None, 1),
-    "c51": (distributional, "categorical_targets", 0.9, None, 1),
-    "actions last": (partial(quantiles, "actions last", n=2), "quantile_targets", 0.9, None, 2),
-    "qr-dqn": (quantiles, "quantile_targets", 0.9, None, 1),
-}
-
-
-NAMED = [
-    (ppo, "time limits end", "truncation-as-termination"),
-    (ppo, "reset value", "truncation-bootstraps-reset-value"),
-    (ppo, "own value", "truncation-bootstraps-own-value"),
-    (ppo, "own value as reward", "truncation-bootstraps-own-value"),
-    (ppo, "no mask", "terminal-bootstrap"),
-    (ppo, "flags late", "done-flag-off-by-one"),
-    (ppo, "rewards late", "reward-off-by-one"),
-    (ppo, "last dropped", "last-value-dropped"),
-    (ppo, "last stale", "stale-last-value"),
-    (ppo, "leak", "episode-boundary-leak"),
-    (ppo, "no gamma", "decay-missing-gamma"),
-    (ppo, "normalised first", "returns-from-normalized-advantages"),
-    (ppo, "returns transposed", "targets-misaligned"),
-    (ppo, "advantages transposed", "advantages-misaligned"),
-    (ppo, "actions transposed", "actions-misaligned"),
-    (RIGHT["wrappers"][0], "drawn afresh", "actions-misaligned"),
-    (ppo, "attached advantage", "advantage-not-detached"),
-    (ppo, "descends", "actor-gradient-reversed"),
-    (ppo, "broadcast", "shape-broadcast"),
-    (ppo, "ends lost", "steps-never-sampled"),
-    (next_step, "fillers", "autoreset-filler-row"),
-    (RIGHT["other processes"][0], "fillers", "autoreset-filler-row"),
-    (RIGHT["repeated states"][0], "time limits end", "truncation-as-termination"),
-    (partial(reinforce, baseline=True), "", "truncation-as-termination"),
-    (partial(reinforce, baseline=True), "raw returns", "truncation-as-termination"),
-    (by_hand, "attached", "target-not-detached"),
-    (dqn, "time limits end", "truncation-as-termination"),
-    (dqn, "no mask", "terminal-bootstrap"),
-    (dqn, "reset stored", "truncation-bootstraps-reset-value"),
-    (dqn, "state twice", "wrong-successor"),
-    (dqn, "stuck", "targets-misaligned"),
-    (dqn, "attached", "target-not-detached"),
-    (dqn, "broadcast", "shape-broadcast"),
-    (dqn, "weights broadcast", "shape-broadcast"),
-    (partial(dqn, "own rewards"), "time limits end", "truncation-as-termination"),
-    (dqn, "exploration not stored", "actions-misaligned"),
-    (twin, "noise not stored", "actions-misaligned"),
-    (dqn, "trains the max", "actions-misaligned"),
-    (dqn, "ends lost", "steps-never-sampled"),
-    (dqn, "time limits lost", "truncation-drops-step"),
-    (RIGHT["scaled replay"][0], "reset stored", "truncation-bootstraps-reset-value"),
-    (lake, "no mask", "terminal-bootstrap"),
-    (screen, "reset stored", "truncation-bootstraps-reset-value"),
-    (three_steps, "not powered", "n-step-gamma-not-powered"),
-    (three_steps, "short window", "n-step-short-window-discount"),
-    (three_steps, "not flushed", "n-step-tail-not-flushed"),
-    (twin, "max", "twin-critics-max"),
-    (twin, "mean", "twin-critics-mean"),
-    (twin, "one", "one-critic-only"),
-    (twin, "time limits end", "truncation-as-termination"),
-    (twin, "reset stored", "truncation-bootstraps-reset-value"),
-    (twin, "descends", "actor-gradient-reversed"),
-    (sac, "no entropy", "entropy-missing"),
-    (sac, "max", "twin-critics-max"),
-    (sac, "entropy sign", "entropy-wrong-sign"),
-    (sac, "entropy unmasked", "entropy-outside-mask"),
-    (distributional, "weights swapped", "projection-weights-swapped"),
-    (distributional, "time limits end", "truncation-as-termination"),
-    (quantiles, "max each", "max-per-quantile"),
-]
-
-
-def log_softmax_of(logits, actions):
-    return logits.log_softmax(1).gather(1, actions.long()[:, None])[:, 0]
-
-
-def shaped(reward, state):
-    return reward + 0.5 * abs(state[0]) - state[2] ** 2
-
-
-def evaluate(env, act):
-    """Plays an episode on the training environment, and then starts a new one."""
-    (state, _), done = env.reset(), False
-    while not done:
-        state, _, terminated, truncated, _ = env.step(act(state)[0].numpy())
-        done = terminated or truncated
-    return env.reset()[0]
-
-
-def under_autocast():
-    with torch.autocast("cpu", dtype=torch.bfloat16):
-        ppo_with()
-
-
-def spectral(normalise):
-    return lambda inputs, outputs: nn.Sequential(
-        normalise(nn.Linear(inputs, 32)), nn.Tanh(), normalise(nn.Linear(32, outputs))
-    )
-
-
-def maximizing(actor, critic):
-    return torch.optim.Adam([*actor.parameters(), *critic.parameters()], maximize=True)
-
-
-def clear_before_step(optimiser, loss):
-    loss.backward()
-    optimiser.zero_grad()
-    optimiser.step()
-
-
-def without_backward(optimiser, loss):
-    weights = optimiser.param_groups[0]["params"]
-    for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
-        weight.grad = gradient
-    optimiser.step()
-
-
-def stepped_in_two_calls():
-    envs = cart_poles("NextStep", partial(gym.vector.AsyncVectorEnv, context="fork"))
-
-    def step(actions):
-        envs.step_async(actions)
-        return envs.step_wait()
-
-    envs.step = step
-    return envs
-
-
-def changed_gae(**changes):
-    """GAE on a rollout in which some arrays are replaced by functions of the rollout."""
-
-    def estimate(rollout):
-        changed = copy.copy(rollout)
-        vars(changed).update({name: change(rollout) for name, change in changes.items()})
-        return gae(changed)
-
-    return estimate
-
-
-def last_termination_lost(rollout):
-    return torch.cat([rollout.ends[:-1], torch.zeros(1)])
-
-
-def td_errors(b):
-    return b.rewards + GAMMA * (1 - b.ends) * b.next_values - b.values
-
-
-def forward_sum(b):
-    advantages, running = td_errors(b), 0
-    for t in range(len(advantages)):
-        advantages[t] = running = advantages[t] + GAMMA * LAM * running
-        running = running * (1 - b.stops[t])
-    return advantages
-
-
-def alternating_sum(b):
-    advantages, running = td_errors(b), 0
-    for t in reversed(range(len(advantages))):
-        advantages[t] = running = advantages[t] - GAMMA * LAM * (1 - b.stops[t]) * running
-    return advantages
-
-
-def upgo(b):
-    """The sum goes on only through steps that did better than the critic expected."""
-    advantages, running = td_errors(b), 0
-    for t in reversed(range(len(advantages))):
-        advantages[t] = advantages[t] + GAMMA * (1 - b.stops[t]) * running
-        running = advantages[t].clamp(min=0)
-    return advantages
-
-
-def overwrites_last_step():
-    """Where an episode starts at t, step t − 1 is closed. At t = 0 that is the last step."""
-    previous_stops = [0]
-
-    def estimate(rollout):
-        advantages = gae(rollout)
-        if previous_stops.pop():
-            advantages[-1] = rollout.rewards[-1] - rollout.values[-1] + rollout.values[0]
-        previous_stops.append(rollout.stops[-1])
-        return advantages
-
-    return ppo_with(estimate=estimate)
-
-
-def munchausen(b, tau=0.03):
-    own = tau * (b.q / tau).log_softmax(1).gather(1, b.actions)[:, 0]
-    return b.rewards + 0.9 * own.clamp(-1, 0) + b.discounts * tau * (b.next_q / tau).logsumexp(1)
-
-
-def advantage_learning(b):
-    return greedy(b) - 0.5 * (b.q.amax(1) - b.q.gather(1, b.actions)[:, 0])
-
-
-def with_value(value_of):
-    return partial(dqn_with, target=lambda b: b.rewards + b.discounts * value_of(b))
-
-
-def class_default():
-    gamma = 0.99
-
-    class Agent:
-        def __init__(self, gamma=0.9):
-            self.gamma = gamma
-
-    dqn(gamma=Agent().gamma)
-    return gamma
-
-
-continuous_ppo = partial(ppo_with, env=pendulum, policy=gaussian)
-MORE_RIGHT = {
+    "three steps": passes(three_steps, "q_learning_targets", 0.97, None, 3),
+    "counts steps": passes(partial(dqn, "counts steps"), "q_learning_targets", 0.97, None, 1),
+    "own penalty": passes(partial(dqn, "pays for losing"), "q_learning_targets", 0.97, None, 1),
+    "statistics": passes(partial(dqn, "reads statistics"), "q_learning_targets", 0.97, None, 1),
+    "one-hot": passes(lake, "q_learning_targets", 0.97, None, 1),
+    "images": passes(screen, "q_learning_targets", 0.97, None, 1),
+    "ddpg": passes(partial(twin, critics=1), "td3_targets", 0.95, None, 1, says="DDPG"),
+    "late action": passes(partial(twin, "late"), "td3_targets", 0.95, None, 1),
+    "td3": passes(twin, "td3_targets", 0.95, None, 1),
+    "sac": passes(sac, "sac_targets", 0.95, None, 1),
+    "c51": passes(distributional, "categorical_targets", 0.9, None, 1),
+    "actions last": passes(
+        partial(quantiles, "actions last", n=2), "quantile_targets", 0.9, None, 2
+    ),
+    "qr-dqn": passes(quantiles, "quantile_targets", 0.9, None, 1),
     "clipped ratio": passes(ppo_with, *GAE, says="clip(ρ, 0.8, 1.2)"),
     "gaussian": passes(continuous_ppo, *GAE, says="clip(ρ, 0.8, 1.2)"),
     "log_softmax in the update": passes(partial(ppo_with, log_prob=log_softmax_of), *GAE),
@@ -397,7 +211,111 @@ MORE_RIGHT = {
     "discrete sac": passes(discrete_sac, "sac_targets", GAMMA, None, 1),
 }
 
-MORE_NAMED = {
+NAMED = {
+    "ppo: time limits end": has_faults(
+        partial(ppo, "time limits end"), "truncation-as-termination"
+    ),
+    "ppo: reset value": has_faults(
+        partial(ppo, "reset value"), "truncation-bootstraps-reset-value"
+    ),
+    "ppo: own value": has_faults(partial(ppo, "own value"), "truncation-bootstraps-own-value"),
+    "ppo: own value as reward": has_faults(
+        partial(ppo, "own value as reward"), "truncation-bootstraps-own-value"
+    ),
+    "ppo: no mask": has_faults(partial(ppo, "no mask"), "terminal-bootstrap"),
+    "ppo: flags late": has_faults(partial(ppo, "flags late"), "done-flag-off-by-one"),
+    "ppo: rewards late": has_faults(partial(ppo, "rewards late"), "reward-off-by-one"),
+    "ppo: last dropped": has_faults(partial(ppo, "last dropped"), "last-value-dropped"),
+    "ppo: last stale": has_faults(partial(ppo, "last stale"), "stale-last-value"),
+    "ppo: leak": has_faults(partial(ppo, "leak"), "episode-boundary-leak"),
+    "ppo: no gamma": has_faults(partial(ppo, "no gamma"), "decay-missing-gamma"),
+    "ppo: normalised first": has_faults(
+        partial(ppo, "normalised first"), "returns-from-normalized-advantages"
+    ),
+    "ppo: returns transposed": has_faults(partial(ppo, "returns transposed"), "targets-misaligned"),
+    "ppo: advantages transposed": has_faults(
+        partial(ppo, "advantages transposed"), "advantages-misaligned"
+    ),
+    "ppo: actions transposed": has_faults(partial(ppo, "actions transposed"), "actions-misaligned"),
+    "wrapped: drawn afresh": has_faults(partial(wrapped, "drawn afresh"), "actions-misaligned"),
+    "ppo: attached advantage": has_faults(
+        partial(ppo, "attached advantage"), "advantage-not-detached"
+    ),
+    "ppo: descends": has_faults(partial(ppo, "descends"), "actor-gradient-reversed"),
+    "ppo: broadcast": has_faults(partial(ppo, "broadcast"), "shape-broadcast"),
+    "ppo: ends lost": has_faults(partial(ppo, "ends lost"), "steps-never-sampled"),
+    "next_step: fillers": has_faults(partial(next_step, "fillers"), "autoreset-filler-row"),
+    "in_workers: fillers": has_faults(partial(in_workers, "fillers"), "autoreset-filler-row"),
+    "on_lakes: time limits end": has_faults(
+        partial(on_lakes, "time limits end"), "truncation-as-termination"
+    ),
+    "with_baseline: no bootstrap": has_faults(with_baseline, "truncation-as-termination"),
+    "with_baseline: raw returns": has_faults(
+        partial(with_baseline, "raw returns"), "truncation-as-termination"
+    ),
+    "by_hand: attached": has_faults(partial(by_hand, "attached"), "target-not-detached"),
+    "dqn: time limits end": has_faults(
+        partial(dqn, "time limits end"), "truncation-as-termination"
+    ),
+    "dqn: no mask": has_faults(partial(dqn, "no mask"), "terminal-bootstrap"),
+    "dqn: reset stored": has_faults(
+        partial(dqn, "reset stored"), "truncation-bootstraps-reset-value"
+    ),
+    "dqn: state twice": has_faults(partial(dqn, "state twice"), "wrong-successor"),
+    "dqn: stuck": has_faults(partial(dqn, "stuck"), "targets-misaligned"),
+    "dqn: attached": has_faults(partial(dqn, "attached"), "target-not-detached"),
+    "dqn: broadcast": has_faults(partial(dqn, "broadcast"), "shape-broadcast"),
+    "dqn: weights broadcast": has_faults(partial(dqn, "weights broadcast"), "shape-broadcast"),
+    "own_rewards: time limits end": has_faults(
+        partial(own_rewards, "time limits end"), "truncation-as-termination"
+    ),
+    "dqn: exploration not stored": has_faults(
+        partial(dqn, "exploration not stored"), "actions-misaligned"
+    ),
+    "twin: noise not stored": has_faults(partial(twin, "noise not stored"), "actions-misaligned"),
+    "dqn: trains the max": has_faults(partial(dqn, "trains the max"), "actions-misaligned"),
+    "dqn: ends lost": has_faults(partial(dqn, "ends lost"), "steps-never-sampled"),
+    "dqn: time limits lost": has_faults(partial(dqn, "time limits lost"), "truncation-drops-step"),
+    "scaled_replay: reset stored": has_faults(
+        partial(scaled_replay, "reset stored"), "truncation-bootstraps-reset-value"
+    ),
+    "lake: no mask": has_faults(partial(lake, "no mask"), "terminal-bootstrap"),
+    "screen: reset stored": has_faults(
+        partial(screen, "reset stored"), "truncation-bootstraps-reset-value"
+    ),
+    "three_steps: not powered": has_faults(
+        partial(three_steps, "not powered"), "n-step-gamma-not-powered"
+    ),
+    "three_steps: short window": has_faults(
+        partial(three_steps, "short window"), "n-step-short-window-discount"
+    ),
+    "three_steps: not flushed": has_faults(
+        partial(three_steps, "not flushed"), "n-step-tail-not-flushed"
+    ),
+    "twin: max": has_faults(partial(twin, "max"), "twin-critics-max"),
+    "twin: mean": has_faults(partial(twin, "mean"), "twin-critics-mean"),
+    "twin: one": has_faults(partial(twin, "one"), "one-critic-only"),
+    "twin: time limits end": has_faults(
+        partial(twin, "time limits end"), "truncation-as-termination"
+    ),
+    "twin: reset stored": has_faults(
+        partial(twin, "reset stored"), "truncation-bootstraps-reset-value"
+    ),
+    "twin: descends": has_faults(partial(twin, "descends"), "actor-gradient-reversed"),
+    "sac: no entropy": has_faults(partial(sac, "no entropy"), "entropy-missing"),
+    "sac: max": has_faults(partial(sac, "max"), "twin-critics-max"),
+    "sac: entropy sign": has_faults(partial(sac, "entropy sign"), "entropy-wrong-sign"),
+    "sac: entropy unmasked": has_faults(partial(sac, "entropy unmasked"), "entropy-outside-mask"),
+    "distributional: weights swapped": has_faults(
+        partial(distributional, "weights swapped"), "projection-weights-swapped"
+    ),
+    "distributional: time limits end": has_faults(
+        partial(distributional, "time limits end"), "truncation-as-termination"
+    ),
+    "quantiles: max each": has_faults(partial(quantiles, "max each"), "max-per-quantile"),
+    "two faults": has_faults(
+        partial(dqn, "weights broadcast", "no mask"), "shape-broadcast", "terminal-bootstrap"
+    ),
     "no exp": has_faults(
         partial(ppo_with, ratio_of=lambda new, old: new - old), "ratio-not-exponentiated"
     ),
@@ -549,14 +467,4 @@ UNDECIDED = {
     "last reward lost": is_inconclusive(partial(dqn, "last reward lost"), "is terminated"),
 }
 
-CASES = {
-    **{name: passes(*row) for name, row in RIGHT.items()},
-    **MORE_RIGHT,
-    **{
-        f"{bug} {fault} {index}".strip(): has_faults(partial(script, bug), fault)
-        for index, (script, bug, fault) in enumerate(NAMED)
-    },
-    **MORE_NAMED,
-    **UNNAMED,
-    **UNDECIDED,
-}
+CASES = RIGHT | NAMED | UNNAMED | UNDECIDED

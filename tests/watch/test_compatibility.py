@@ -64,6 +64,7 @@ WORKING_SCRIPTS = {
 
 
 @pytest.mark.parametrize("name", WORKING_SCRIPTS)
+@pytest.mark.first_by_default
 def test_a_working_script_passes(name, watch_script):
     report = watch_script(WORKING_SCRIPTS[name])
     assert report["passed"], report["text"]
@@ -71,6 +72,7 @@ def test_a_working_script_passes(name, watch_script):
 
 @slow
 @pytest.mark.parametrize("method", ["spawn", "fork"])
+@pytest.mark.slow
 def test_workers_keep_the_start_method_of_the_script(method, watch_script):
     script = f"""
 def make():
@@ -139,6 +141,7 @@ def test_a_crash_without_the_hooks_is_the_scripts(watch_script):
     assert report["output"].count("once") == 1
 
 
+@pytest.mark.slow
 def test_a_crash_only_with_the_hooks_is_tdrefs(watch_script):
     report = watch_script("env = make_env()\nenv.reset()\nassert env.step(0)[1] == 1")
     reason = report["doubts"][0]["reason"]
@@ -146,6 +149,7 @@ def test_a_crash_only_with_the_hooks_is_tdrefs(watch_script):
     assert "it ran to its end, so tdref caused this crash" in reason
 
 
+@pytest.mark.slow
 def test_a_script_without_seeds_gives_the_same_run_every_time(watch_script):
     script = """
         import random

@@ -116,6 +116,7 @@ def test_c_libraries_change_nothing(watch_script):
         "import sqlite3; sqlite3.connect(path + '.db').execute('create table t (x)')",
     ],
 )
+@pytest.mark.first_by_default
 def test_a_write_to_an_absolute_path_is_refused_and_named(write, watch_script, project):
     path = project.parent / "outside" / "model.pt"
     report = watch_script(f"path = {str(path)!r}\n{write}\ntrain()")
@@ -124,6 +125,7 @@ def test_a_write_to_an_absolute_path_is_refused_and_named(write, watch_script, p
     assert "relative path" in report["doubts"][0]["remedy"]
 
 
+@pytest.mark.slow
 def test_a_refusal_that_the_script_ignores_leaves_its_verdict(watch_script, project):
     report = watch_script(f"os.system('rm -rf {project.parent}/outside')\ntrain()")
     assert report["passed"], report["text"]
@@ -144,6 +146,7 @@ def test_links_and_absolute_arguments_lead_into_the_copy(watch_script, project):
     assert report["passed"], report["text"]
 
 
+@pytest.mark.slow
 def test_large_files_can_be_read_and_overwritten(watch_script, project):
     write_large_file(project / "data" / "replay.bin", 10 * GIGABYTE)
     write_large_file(project / "large.pt", 20 * 2**20)
@@ -179,6 +182,7 @@ def test_the_size_of_the_copy_is_bounded(tmp_path):
         ("os.kill(os.getpid(), 11)", [], "killed by signal 11"),
     ],
 )
+@pytest.mark.first_by_default
 def test_a_hang_or_a_crash_changes_nothing(ending, options, reason, watch_script):
     report = watch_script(f"torch.save(1, 'model.pt')\n{ending}", *options)
     assert report["verdict"] == "inconclusive" and reason in report["doubts"][0]["reason"]
@@ -213,6 +217,7 @@ def has_ended(pid):
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)]
 )
+@pytest.mark.slow
 def test_a_signal_leaves_no_file_and_no_process(number, status, project):
     write_project(project)
     (project / "train.py").write_text(_WAITS)
@@ -226,6 +231,7 @@ def test_a_signal_leaves_no_file_and_no_process(number, status, project):
     assert disk_state(project.parent) == before
 
 
+@pytest.mark.slow
 def test_the_script_ends_if_tdref_is_killed(project):
     (project / "train.py").write_text(_WAITS.replace(", start_new_session=True", ""))
     command = start_command("train.py")
@@ -235,6 +241,7 @@ def test_the_script_ends_if_tdref_is_killed(project):
     assert len(pids) == 2 and all(map(has_ended, pids))
 
 
+@pytest.mark.slow
 def test_the_real_command_prints_json_alone_and_imports_no_torch(project):
     write_project(
         project, "print('from Python'), os.write(1, b'from C'), torch.save(1, 'model.pt')\ntrain()"
@@ -319,6 +326,7 @@ def test_without_protection_nothing_runs_until_the_user_agrees(
         tdref.watch(print)
 
 
+@pytest.mark.slow
 def test_without_protection_the_script_runs_in_a_copy_with_no_links(
     no_protection, watch_script, project, monkeypatch
 ):
@@ -343,6 +351,7 @@ def test_macos_gets_the_folder_as_a_parameter_and_not_as_a_rule(monkeypatch):
     assert "(deny file-write*)" in profile and "/tmp" not in profile
 
 
+@pytest.mark.slow
 def test_a_failed_cleanup_does_not_lose_the_report(project, monkeypatch):
     def refuse(path, *, dir_fd=None):
         raise PermissionError("the file is open in another process")
