@@ -12,7 +12,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 from proofs.core.terms import Term, operation, require, term
 from tdref.engines.operations import clip, quotient, root
@@ -56,7 +56,7 @@ def require_plain_arithmetic(step: Callable[..., Any]) -> None:
         if type(value) in (int, Fraction) or any(value is each for each in TRUSTED_OPERATIONS):
             continue
         require(isinstance(value, FunctionType), f"{step.__name__} uses {name}, {advice}")
-        require_plain_arithmetic(value)
+        require_plain_arithmetic(cast(FunctionType, value))
 
 
 @cache

@@ -79,7 +79,11 @@ def _mean_of_gae(shown: str, values: Function) -> Function:
     """M(s, a, N): GAE's row, averaged over the next state and action, with its carry's mean."""
 
     def row(later: Value, is_last: bool) -> Term:
-        step = {"rewards": R(s, a, next_s), "terminated": ends(s, a, next_s), "truncated": is_last}
+        step: dict[str, Value] = {
+            "rewards": R(s, a, next_s),
+            "terminated": ends(s, a, next_s),
+            "truncated": is_last,
+        }
         return row_of(GAE, later, values=values(s), next_values=values(next_s), **step)[0]
 
     later = row(previous(next_s, next_a), is_last=False)

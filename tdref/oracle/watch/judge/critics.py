@@ -12,7 +12,8 @@ and without known faults. If none explains every row, these are tried in turn:
 import numpy as np
 
 from tdref.oracle.watch.judge.actions import check_actions
-from tdref.oracle.watch.judge.critic_losses import CriticLoss, losses_of
+from tdref.oracle.watch.judge.critic_loss import CriticLoss
+from tdref.oracle.watch.judge.critic_rows import losses_of
 from tdref.oracle.watch.judge.explanations import Explanation
 from tdref.oracle.watch.judge.findings import Findings
 from tdref.oracle.watch.judge.formula_search import candidate_formulas, explain_exactly

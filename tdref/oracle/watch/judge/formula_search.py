@@ -4,7 +4,7 @@ from functools import partial
 
 from tdref.oracle.watch.judge.bootstraps import Bootstrap
 from tdref.oracle.watch.judge.comparisons import ExactComparison, TrainedRows
-from tdref.oracle.watch.judge.critic_losses import CriticLoss
+from tdref.oracle.watch.judge.critic_loss import CriticLoss
 from tdref.oracle.watch.judge.explanations import Explanation, explain
 from tdref.oracle.watch.judge.findings import Findings
 from tdref.oracle.watch.judge.formula_fitting import fitted_formulas

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tdref.oracle.diagnose.report import number, told_apart
-from tdref.oracle.watch.judge.critic_losses import CriticLoss
+from tdref.oracle.watch.judge.critic_loss import CriticLoss
 from tdref.oracle.watch.judge.findings import Findings
 from tdref.oracle.watch.judge.hyperparameters import nearly_equal
 from tdref.oracle.watch.judge.own_rewards import has_own_rewards

@@ -25,7 +25,7 @@ from tdref.oracle.watch.judge.comparisons import (
     TrainedRows,
     targets_of_known_steps,
 )
-from tdref.oracle.watch.judge.critic_losses import CriticLoss
+from tdref.oracle.watch.judge.critic_loss import CriticLoss
 from tdref.oracle.watch.judge.explanations import Explanation, explain
 from tdref.oracle.watch.judge.findings import Findings
 from tdref.oracle.watch.judge.formulas import (
@@ -75,19 +75,19 @@ def _explain_as_monte_carlo(findings: Findings, loss: CriticLoss) -> Explanation
     return explanation
 
 
-class _Statistics(NamedTuple):
+class _Normalisation(NamedTuple):
     """A mean and a standard deviation for each update, in the units of the planted rewards."""
 
     means: Floats
     deviations: Floats
 
-    def equal(self, other: "_Statistics") -> Flags:
+    def equal(self, other: "_Normalisation") -> Flags:
         allowed = _SAME_STATISTIC * self.deviations
         same_means = abs(self.means - other.means) <= allowed
         return same_means & (abs(self.deviations - other.deviations) <= allowed)
 
-    def at(self, updates: Flags | slice) -> "_Statistics":
-        return _Statistics(self.means[updates], self.deviations[updates])
+    def at(self, updates: Flags | slice) -> "_Normalisation":
+        return _Normalisation(self.means[updates], self.deviations[updates])
 
 
 class NormalisedComparison:
@@ -173,7 +173,7 @@ def _judge_statistics(
     a, b, c, d = comparison.weights(explanation.hypothesis).T
     if not ((a > _SAME_STATISTIC).all() and (b > _SAME_STATISTIC).all()):
         return None
-    normalising, undoing = _Statistics(-d / a, 1 / a), _Statistics(c / a, b / a)
+    normalising, undoing = _Normalisation(-d / a, 1 / a), _Normalisation(c / a, b / a)
     rounds = np.zeros(len(a), int)
     rounds[comparison.group_of_row] = comparison.rows.rounds
     begins_round = np.diff(rounds) > 0

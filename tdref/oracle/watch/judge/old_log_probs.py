@@ -48,7 +48,7 @@ def _explanations(policy: PolicyRows) -> list[tuple[str, str, Flags]]:
         subtracted = new - np.log(policy.clipped_ratios)
 
     def near(first: Floats, second: Floats | float) -> Flags:
-        return abs(first - second) <= _ROUNDING * (1 + abs(second))
+        return abs(first - second) <= _ROUNDING * (1 + np.abs(second))
 
     subtracted_instead = {
         "the old log-probability is the new one": near(subtracted, new),

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from tdref.oracle.watch.judge.comparisons import TrainedRows
-from tdref.oracle.watch.judge.critic_losses import CriticLoss
+from tdref.oracle.watch.judge.critic_loss import CriticLoss
 from tdref.oracle.watch.judge.explanations import Explanation
 from tdref.oracle.watch.judge.findings import Findings
 from tdref.oracle.watch.judge.formula_search import explain_exactly, fit_formulas

@@ -7,17 +7,15 @@ the changed numbers alone.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tdref.oracle.watch.judge.comparisons import TrainedRows
+from tdref.oracle.watch.judge.critic_loss import CriticLoss
 from tdref.oracle.watch.judge.steps import UNKNOWN, Flags, Steps
 from tdref.oracle.watch.planted import Floats, Planting
 from tdref.oracle.watch.trace import GradientKind, GradientRecord, Trace
-
-if TYPE_CHECKING:
-    from tdref.oracle.watch.judge.critic_losses import CriticLoss
 
 # Runs the script with this planting, until it has done as many updates as in the first run.
 Repeat = Callable[[Planting], Trace | None]
@@ -44,7 +42,7 @@ class RepeatedRuns:
     def were_made(self) -> bool:
         return bool(self._traces)
 
-    def differences(self, loss: "CriticLoss", planting: Planting) -> Differences | None:
+    def differences(self, loss: CriticLoss, planting: Planting) -> Differences | None:
         """None if the script cannot be run again, or if it then behaves differently."""
         if self.repeat is None or not (self.trace.is_repeatable and loss.has_value_targets):
             return None
@@ -95,7 +93,7 @@ class RepeatedRuns:
         )
 
 
-def _paired_targets(loss: "CriticLoss", records: list[GradientRecord], steps: Steps) -> Floats:
+def _paired_targets(loss: CriticLoss, records: list[GradientRecord], steps: Steps) -> Floats:
     """The repeated run's target for each row of the first run, or NaN."""
     first = loss.all_rows
     if not records:

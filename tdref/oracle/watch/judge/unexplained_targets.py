@@ -13,7 +13,7 @@ import numpy as np
 
 from tdref.oracle.diagnose.regression import fit_scale
 from tdref.oracle.watch.judge.comparisons import ExactComparison, ScaledComparison, TrainedRows
-from tdref.oracle.watch.judge.critic_losses import CriticLoss
+from tdref.oracle.watch.judge.critic_loss import CriticLoss
 from tdref.oracle.watch.judge.explanations import (
     FORMULAS_RANKED_AGAIN,
     NEARLY_ALL,
@@ -56,8 +56,8 @@ def name_fault_in_unexplained_targets(
         findings.add_fault_that_hides_targets("returns-from-normalized-advantages", records)
         findings.accept("critic: ", explanation, records)
         return True
-    if example := _misplaced_target(findings, loss.critic, loss.rows, formulas, nearest):
-        findings.add_fault_that_hides_targets("targets-misaligned", records, example)
+    if misplaced := _misplaced_target(findings, loss.critic, loss.rows, formulas, nearest):
+        findings.add_fault_that_hides_targets("targets-misaligned", records, misplaced)
         return True
     if not set(nearest.hypothesis.names) <= set(findings.report.declared):
         findings.give_up(_describe_nearest(findings, loss, nearest))

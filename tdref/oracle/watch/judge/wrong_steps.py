@@ -4,7 +4,7 @@ import numpy as np
 
 from tdref.oracle.diagnose.regression import fit_most_rows
 from tdref.oracle.diagnose.report import number
-from tdref.oracle.watch.judge.critic_losses import CriticLoss
+from tdref.oracle.watch.judge.critic_loss import CriticLoss
 from tdref.oracle.watch.judge.formula_fitting import bootstrap_columns
 from tdref.oracle.watch.judge.steps import Flags, Indices, Steps
 from tdref.oracle.watch.planted import Floats

@@ -105,7 +105,7 @@ def _disguise(module: nn.Module, compile: Function) -> nn.Module:
     def compiled(self: nn.Module) -> object:
         return compile(_with_class(self, plain_class))
 
-    bases = (_LazyTorchScript, plain_class)
+    bases: tuple[type, ...] = (_LazyTorchScript, plain_class)
     if plain_class is not nn.Module:
         bases = bases[::-1]  # The user's own methods come first.
     return _with_class(module, type(plain_class.__name__, bases, {"_compiled": compiled}))

@@ -148,6 +148,7 @@ def _read_dueling_sum(
     head, value_stream = advantages.outputs[0].source, values.outputs[0].source
     assert isinstance(head, Head) and isinstance(value_stream, Head)
     gradient = gradient_of_dueling_sum(advantages.rows, values.rows, num_actions)
+    record: GradientRecord | None
     if value_stream.width > 1:
         record = read_distribution(advantages.rows._replace(gradient=gradient), head, num_actions)
     else:  # V has the curvature of the sum, and is as far from its own target as the sum is.

@@ -234,7 +234,7 @@ def _weight_matrix(module: nn.Module) -> Tensor | None:
     """Under spectral or weight normalisation, it is the matrix that the optimiser holds."""
     candidates = [*module._parameters.values(), vars(module).get("weight")]
     if parametrize.is_parametrized(module):
-        candidates = list(module.parameters())[::-1]
+        candidates = [*reversed(list(module.parameters()))]
     # Weight normalisation also has a matrix of one column, which holds the lengths of the rows.
     candidates.sort(key=lambda each: isinstance(each, Tensor) and each.shape[1:] == (1,))
     return next((each for each in candidates if isinstance(each, Tensor) and each.ndim > 1), None)

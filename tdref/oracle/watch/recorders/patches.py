@@ -74,7 +74,8 @@ def for_each_subclass(base: type, visit: Callable[[type], None]) -> None:
 def with_subclasses(base: type) -> list[type]:
     classes, seen = [base], {id(base)}
     for cls in classes:
-        subclasses: list[type] = [each for each in type.__subclasses__(cls) if id(each) not in seen]
+        subclasses: list[type] = type.__subclasses__(cls)
+        subclasses = [each for each in subclasses if id(each) not in seen]
         seen.update(map(id, subclasses))
         classes += subclasses
     return classes

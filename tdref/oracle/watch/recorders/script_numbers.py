@@ -107,7 +107,7 @@ def _contents(name: str, value: object) -> list[NamedValue]:
     if type(value) is FunctionType:
         return _contents_of_function(value)
     if issubclass(kind, dict):
-        items = list(dict.items(value))  # type: ignore[arg-type]
+        items: list[NamedValue] = list(dict.items(value))  # type: ignore[arg-type]
         return items if len(items) <= _LARGEST_DICTIONARY else []
     if issubclass(kind, tuple | list):
         names = getattr(kind, "_fields", None) or [name] * _LONGEST_LIST

@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 import numpy as np
 from torch import Tensor, nn
+from torch.autograd.graph import Node
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tdref.oracle.watch.recorders.history import History
@@ -69,10 +70,14 @@ class StateTracker(StateRecogniser):
         """Whatever is computed from `output` stands for the states of the latest batch."""
         self._batch_of_output[output] = self.batch
         if output.grad_fn is not None:
-            output.grad_fn.metadata[_BATCH_TAG] = self.batch
+            _metadata(output.grad_fn)[_BATCH_TAG] = self.batch
 
     def _origin(self, tensor: Tensor) -> StateBatch | None:
         if batch := self._batch_of_output.get(tensor):
             return batch
-        tags = (node.metadata.get(_BATCH_TAG) for node in graph_up_to_planted_outputs(tensor))
+        tags = (_metadata(node).get(_BATCH_TAG) for node in graph_up_to_planted_outputs(tensor))
         return next(filter(None, tags), None)
+
+
+def _metadata(node: Node) -> dict[str, StateBatch | None]:
+    return node.metadata  # type: ignore[return-value]  # torch declares it as a method.

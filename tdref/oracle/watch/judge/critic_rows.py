@@ -1,20 +1,20 @@
 """Gathers the rows of one critic's loss, and the ways in which its target might value a state."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tdref.oracle.watch.judge.bootstraps import (
-    Bootstrap,
     distributional_bootstraps,
     gradient_fingerprint,
     heads_like,
     value_bootstraps,
 )
 from tdref.oracle.watch.judge.comparisons import TrainedRows
+from tdref.oracle.watch.judge.critic_loss import CriticLoss
 from tdref.oracle.watch.judge.findings import Findings
-from tdref.oracle.watch.judge.steps import UNKNOWN, Flags
+from tdref.oracle.watch.judge.steps import Flags
 from tdref.oracle.watch.trace import GradientKind, GradientRecord, Head
 
 _SUMS_TO_ZERO = 1e-4  # Relative to the largest gradient.
@@ -22,36 +22,6 @@ _EQUAL_IN_FLOAT32 = 1e-7
 # With two actions, half of the rows are for the action that was not taken.
 _SHARE_OF_COPIED_OUTPUTS = 0.3
 _FEWEST_ROWS_IN_A_BATCH = 4  # A shorter list of states may repeat by chance.
-
-
-@dataclass
-class CriticLoss:
-    critic: Head
-    records: list[GradientRecord]  # One for each update.
-    all_rows: TrainedRows
-    is_compared: Flags  # Filler rows, and rows that only hold an output in place, are left out.
-    bootstraps: list[Bootstrap]
-
-    @property
-    def rows(self) -> TrainedRows:
-        return self.all_rows[self.is_compared]
-
-    @property
-    def line(self) -> str:
-        return self.records[0].line
-
-    @property
-    def has_value_targets(self) -> bool:
-        return self.records[0].kind is GradientKind.VALUE_TARGETS
-
-    @property
-    def has_known_steps(self) -> bool:
-        return bool((self.rows.steps != UNKNOWN).all())
-
-    @property
-    def has_known_state_values(self) -> bool:
-        """Whether the critic is V(s), and each row's step is known."""
-        return self.critic.width == 1 and not self.critic.takes_actions and self.has_known_steps
 
 
 def losses_of(findings: Findings, critic: Head) -> Iterator[CriticLoss]:
