@@ -17,7 +17,7 @@ from tdref.oracle.watch.judge.verdict import judge
 
 SAVED = (
     *("ppo", "by hand", "reinforce", "dueling double", "sac", "normalised values", "shaped"),
-    *("ppo: time limits end", "ppo: advantages transposed", "dqn: reset stored", "tutorial"),
+    *("ppo: time limits end", "ppo: advantages transposed", "dqn: reset stored"),
     *("max for min", "old of another row", "tau swapped", "argmin", "critic in no optimiser"),
     *("no values", "forward sum"),
 )

@@ -53,6 +53,7 @@ class Event(Enum):
     NO_TRUNCATED_FLAG = auto()  # The environment returns only `done`, and has no time limit.
     HUBER_LOSS = auto()
     ABSOLUTE_LOSS = auto()
+    TORCH_DISTRIBUTION = auto()
     NO_EARLY_ENDS = auto()  # Episodes ended only at the environment's own time limit.
     AIMED_ENDS = auto()  # tdref can make episodes end on a rollout's first and last steps.
     WEIGHTS_MOVED_WITHOUT_OPTIMIZER = auto()  # Or their gradient was handed to other weights.

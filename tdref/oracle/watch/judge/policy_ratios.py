@@ -55,6 +55,8 @@ def judge_ratios(findings: Findings, policy: PolicyRows, estimates: Floats, sign
         findings.add_not_covered("PPO's ratio and its clipping")
     elif objective.has_changed_rows or objective.has_masked_rows:
         _judge_objective(findings, objective)
+    elif np.isfinite(policy.clipped_ratios).any():
+        findings.add_not_covered("PPO's clipping, since every ratio was 1")
 
 
 def has_few_changed_rows(findings: Findings) -> bool:

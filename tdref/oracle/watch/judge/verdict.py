@@ -83,7 +83,14 @@ def _check_form_of_loss(findings: Findings, record: GradientRecord) -> None:
     elif record.kind is GradientKind.COUPLED_ROWS and _couples_neighbours(findings.steps, record):
         findings.add_fault_that_hides_targets("target-not-detached", [record])
     elif record.kind in _UNREADABLE_LOSSES and findings.understands_every_loss:
-        findings.give_up(f"The loss at {record.line} {_UNREADABLE_LOSSES[record.kind]}.")
+        reason = f"The loss at {record.line} {_UNREADABLE_LOSSES[record.kind]}."
+        trace = findings.trace
+        has_distribution = Event.TORCH_DISTRIBUTION in trace.events or not trace.is_repeatable
+        if trace.environment.action_half_ranges and not has_distribution:
+            reason += (
+                " tdref cannot read a Gaussian policy that does not use `torch.distributions`."
+            )
+        findings.give_up(reason)
 
 
 def _couples_neighbours(steps: Steps, record: GradientRecord) -> bool:

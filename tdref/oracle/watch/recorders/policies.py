@@ -95,6 +95,7 @@ class PolicyRecorder:
         else:
             return
         self._policies[distribution] = policy
+        self._history.record(Event.TORCH_DISTRIBUTION)
         if isinstance(distribution, Categorical):
             logits_head = head if head and head.width == width else None
             self._first_policies.setdefault(width, logits_head)

@@ -31,6 +31,8 @@ class PolicyChanges:
         if batch is None or batch.is_unknown or current_states.issuperset(batch.keys):
             return False  # It is choosing the first action of the next rollout.
         # The target of an action value may read the policy, and must not change within a round.
+        if not self._critics and len(self._history.rounds) == 1:
+            return False  # The actor may be updated first, before any critic is known.
         return not any(critic.width > 1 or critic.takes_actions for critic in self._critics)
 
     def latest_policy(self, called: Iterable[Head], width: int) -> Head | None:
