@@ -1,4 +1,10 @@
-"""The report of `tdref watch`."""
+"""The report of `tdref watch`.
+
+A *fault* is a mistake with a name in the catalogue. A user who has one on purpose *declares* it as
+intended, with the option `variant`, and it is then no mismatch. A *doubt* is something that could
+not be compared, and prevents a pass. A *hint* only helps to read a mismatch, and never changes the
+verdict.
+"""
 
 from dataclasses import dataclass, field
 
@@ -11,8 +17,9 @@ class Watch(Report):
     """What `tdref.watch` found. It has the attributes of `tdref.Report`, and these.
 
     Attributes:
-        targets: The formulas of the critics' targets and of the actor's weights, as text.
-        gamma: The discount in the first formula, or None if no formula was found.
+        targets: What the script trains on, as formulas: each critic's target, and what the actor
+            maximises or multiplies its log-probabilities by, such as the advantage.
+        gamma: The discount of the first target that tdref recognised, or None if there is none.
         lam: The λ of the critic or of the actor, or None if neither has one.
         n: The number of rewards in an n-step target, or None if the target has a λ.
         line: The file and line that call `backward`: for the first fault, if there is one.
@@ -69,7 +76,7 @@ class Watch(Report):
         return causes + self.differences + self.hints
 
     def _evidence(self) -> list[list[str]]:
-        places = [f"The loss is at {self.line}"]
+        places = [f"The loss is at {self.line}"] if self.line else []
         if self.discounting_lines:
             places.append(f"The discount is applied at {', '.join(self.discounting_lines)}")
         return [*(row.split("\n") for row in self.rows), places]
