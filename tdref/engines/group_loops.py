@@ -5,6 +5,10 @@ one sample: `function(*inputs, *sums)` takes the sums over the sample's group, a
 outputs followed by what it adds to each sum. The sums are computed twice. The first round gives
 the function sums of 0, and the second gives it the first round's, so that a variance can use the
 mean. A last pass writes the outputs.
+
+`read(inputs, i, False, ())` returns sample i of every input. Its last two arguments are for time
+and for extra axes, which groups do not have. No sample can be invalid here, so each loop returns
+`ALL_VALID`. None creates an array, so `allocates=False` lets Numba leave out reference counting.
 """
 
 from functools import cache
@@ -65,7 +69,7 @@ def in_one_group(row: RowFunction) -> Loop:
 def _group_function(row: RowFunction) -> Formula:
     """Make `compute_group(inputs, outputs, begin, end)`, for the group of those rows."""
     function, output_count, zeros = row.function, row.outputs, (0.0,) * row.carries
-    read = row_reader(row.names, row.names)
+    read = row_reader(wanted=row.names, stored=row.names)
 
     @step
     def group_sums(inputs: Inputs, begin: int, end: int, known: Sums) -> Sums:

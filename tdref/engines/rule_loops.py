@@ -7,6 +7,11 @@ turns the value into a target. The loops here do both in one pass over memory.
 Each function builds a Numba loop in the form that `launch.py` describes. `names` are the names of
 its inputs, `axes` those of the tables' extra axes (such as "action"), and the loop's setting
 `lengths` holds the lengths of those axes. A unit of work is one row.
+
+`row_reader(wanted, stored)` makes a function `read(inputs, i, is_last, lengths)`, which returns row
+i of the wanted inputs. If `is_last` is true, it also sets the flag that `last` names, usually
+`truncated`. A loop returns `ALL_VALID`, or else a row at or before the first invalid one. None
+creates an array, so `allocates=False` lets Numba leave out its reference counting.
 """
 
 from functools import cache

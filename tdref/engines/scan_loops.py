@@ -5,8 +5,13 @@ function. That is the formula for one timestep: `function(*inputs, *carries)` re
 and then the carries for the next timestep visited, such as the running advantage.
 
 The arrays are flat, with the shape (outer, steps, inner), where `steps` is the time axis. So a
-[T, B] rollout has inner = B, and a [B, T] rollout has outer = B. `store(outputs, i, results)`
-writes a row's outputs and returns its carries.
+[T, B] rollout has inner = B, and a [B, T] rollout has outer = B.
+
+`read(inputs, i, is_last, ())` returns row i of every input. If `is_last` is true, it also sets the
+flag that `row.last` names, usually `truncated`. The empty tuple says that the inputs have no extra
+axis, such as one of actions. `store(outputs, i, results)` writes a row's outputs and returns its
+carries. No row can be invalid here, so each loop returns `ALL_VALID`. None creates an array, so
+`allocates=False` lets Numba leave out its reference counting.
 """
 
 from functools import cache
@@ -24,7 +29,7 @@ MOST_CARRIES_ON_STACK = 4096  # 32 KB of float64, which fits in the processor's 
 def one_by_one(row: RowFunction) -> Loop:
     """The simplest scan, and the quickest to compile. A unit of work is one index of `outer`."""
     function, forward, zeros = row.function, row.forward, (0.0,) * row.carries
-    read = row_reader(row.names, row.names, last=row.last)
+    read = row_reader(wanted=row.names, stored=row.names, last=row.last)
 
     def one_by_one(
         inputs: Inputs, outputs: Outputs, steps: int, inner: int, first: int, stop: int
@@ -50,7 +55,7 @@ def across_batch(row: RowFunction, descending: bool) -> Loop:
     last to the first. A backward scan then reads memory in one direction, which prefetches better.
     """
     function, forward, zeros = row.function, row.forward, (0.0,) * row.carries
-    read = row_reader(row.names, row.names, last=row.last)
+    read = row_reader(wanted=row.names, stored=row.names, last=row.last)
     most_columns = MOST_CARRIES_ON_STACK // row.carries
     allocate_carries = stack_allocator(row.carries, most_columns)
 
@@ -87,7 +92,7 @@ def along_time(row: RowFunction, columns: int) -> Loop:
     Positions below are those of a backward scan. A forward scan mirrors them to get its indices.
     """
     function, forward, zeros = row.function, row.forward, (0.0,) * row.carries
-    read = row_reader(row.names, row.names, last=row.last)
+    read = row_reader(wanted=row.names, stored=row.names, last=row.last)
     scan_block = block_scanner(row)
     zeros_of_all_columns = zeros * columns
     last_column = (columns - 1) * row.carries  # Where its carries begin, among those of all.
@@ -136,7 +141,7 @@ def by_sequence(row: RowFunction, per_sequence: tuple[str, ...]) -> Loop:
     read_per_sequence = row_reader(per_sequence, row.names)
     # With every name marked as supplied, a reader only picks items from the tuple.
     substitute = row_reader(row.names, (), supplied=(*row.names, *per_sequence))
-    read = row_reader(row.names, row.names, last=row.last)
+    read = row_reader(wanted=row.names, stored=row.names, last=row.last)
     scan_block = block_scanner(row)
 
     def by_sequence(inputs: Inputs, outputs: Outputs, steps: int, first: int, stop: int) -> int:

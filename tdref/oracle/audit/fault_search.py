@@ -3,7 +3,7 @@
 The shared search proposes hypotheses: the reference with one or two faults, each in one of its
 *forms* (ways to write it). This module accepts a hypothesis if it predicts every row (one timestep
 of one environment), and could not do so by chance. The *baseline* is the reference with only the
-faults that the user declared.
+faults that the user declared as intended, with `variant`.
 
 To be fast, each form is first applied alone to a sample of rows. A form that breaks a right row
 is rejected at once, and so is a pair that leaves a wrong row unchanged.
@@ -41,7 +41,10 @@ _MANY_ORDINARY_ROWS, _LARGE_ORDINARY_SHARE = 100, 0.7
 
 
 def find_faults(context: AuditContext, most: int) -> SearchResult:
-    """Up to `most` faults that explain every row, or else one fault that explains some rows."""
+    """Up to `most` faults that explain every row, or else one fault that explains some rows.
+
+    That single fault is looked for whatever `most` is, even if it is 0.
+    """
     tester, faults, declared = _HypothesisTester(context), context.faults, context.declared
     if context.agrees:  # Then only the rows that could not be checked can show a fault.
         if (context.row_results(context.baseline).checked == context.rollout.kept).all():

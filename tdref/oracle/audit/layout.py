@@ -1,7 +1,11 @@
 """Converts between the shape that a run saved and the [time, column] shape of an audit.
 
+An *audit* computes a training run's advantages or returns again, from the rewards and values that
+the run saved, and compares them with the run's own: its *saved result*.
+
 Saved arrays may have time on any axis, and any number of batch axes. The audit moves time to the
-front, and flattens the batch axes into columns. Reports convert positions back.
+front, and flattens the batch axes into columns, one for each environment or sequence. Reports
+convert positions back.
 """
 
 import math
@@ -29,7 +33,11 @@ class Layout:
 
     @classmethod
     def of(cls, output: str, shape: Shape, time_axis: float | None) -> "Layout":
-        """A layout with a checked size and time axis. With one real axis, that axis is time."""
+        """A layout with a checked size and time axis.
+
+        `time_axis` may be None for the shapes (T,) and (T, 1), but not for (1, T), which could be
+        one step of T environments. It may come from a file as any number: a float is refused here.
+        """
         if not 0 < math.prod(shape) <= MAX_STEPS:
             raise ValueError(f"{output} has shape {shape}; expected from 1 to {MAX_STEPS:,} steps")
         if time_axis is None and len(_without_trailing_ones(shape)) < 2:
@@ -61,12 +69,12 @@ class Layout:
             raise self._shape_error(name, array, self._batch_shape)
         return array.ravel()
 
-    def to_saved_shape(self, rows: np.ndarray) -> np.ndarray:
+    def to_saved_shape(self, array: np.ndarray) -> np.ndarray:
         """A [time, column] array in the shape of the saved result."""
-        return np.moveaxis(rows.reshape(len(rows), *self._batch_shape), 0, self.time_axis)
+        return np.moveaxis(array.reshape(len(array), *self._batch_shape), 0, self.time_axis)
 
     def saved_index(self, t: int, column: int) -> Shape:
-        """The index of a row in the saved result."""
+        """The index in the saved result of the entry [t, column]."""
         batch_index = np.unravel_index(column, self._batch_shape) if self._batch_shape else ()
         index = [int(i) for i in batch_index]
         index.insert(self.time_axis, int(t))

@@ -44,12 +44,14 @@ class ParsedRollout:
         unknown_end: The episode ends that may be terminations or time limits. `terminated` is
             true there, as a placeholder.
         rates: "gamma" and "lam", if they were given. If λ differs between rows, the largest.
+            One that is missing here is fitted to the rows.
         epsilon: The machine epsilon that errors are judged by.
         magnitude: The size of the larger rewards and values, without outliers.
         last_value: Each column's value after its last row, if that was saved apart.
         has_second_critic: Whether the user says that `next_values` is from another network.
         noise_floor: An extra allowance, for rounding that happened outside the saved arrays.
-        fitted_scaling: Which of "gain" and "offset" to fit, if the advantages are normalised.
+        fitted_scaling: Which of "gain" and "offset" to fit, if the advantages are normalised:
+            `saved = gain * true + offset`.
         returns_style: How `returns` is computed, if it is not advantages plus values.
         notes: What the report should say about this interpretation.
         doubts: What this interpretation guesses. With any of these, it cannot pass.

@@ -6,6 +6,11 @@ other meanings of its flags. A guess about the flags carries a doubt, which prev
 
 Everything is first judged at float32 precision. A wider allowance is used only if that gives
 neither agreement nor a full explanation.
+
+A *row* is one timestep of one environment. It is *unchecked* if it needs something that was not
+saved, such as the value after a time limit. A *fault* is a known, named mistake. The user may
+*declare* one as intended, with `variant`. A context's *baseline* is the reference with only the
+declared faults. Normalised advantages are fitted as `saved = gain * true + offset`.
 """
 
 from collections.abc import Iterator
@@ -57,7 +62,8 @@ class Verdict(NamedTuple):
         context: The interpretation of the rollout that the outcome is about.
         agrees: Whether no row is wrong. Doubts may still prevent a pass.
         found: The faults that explain the wrong rows, if any do.
-        scaling: How the advantages were normalised, if they were.
+        scaling: How the advantages were normalised, if they were. It is set only if every checked
+            row fits that normalisation, which may still be the wrong one, `BY_VARIANCE`.
     """
 
     context: AuditContext
@@ -72,7 +78,7 @@ class Verdict(NamedTuple):
 
     @property
     def expected(self) -> Hypothesis:
-        """What the run should have computed: no undeclared fault, and the run's own γ and λ."""
+        """What the run should have computed: the baseline, with the run's own γ and λ."""
         if self.found:
             return self.context.baseline._replace(parameters=self.found.hypotheses[0].parameters)
         return self.context.baseline
@@ -81,6 +87,7 @@ class Verdict(NamedTuple):
 def decide(rollout: ParsedRollout, most_faults: int = 2) -> Verdict:
     """The verdict on a rollout, with at most `most_faults` faults named."""
     precise = _decide_at_precision(replace(rollout, epsilon=FLOAT32_EPSILON), most_faults)
+    # With a `scaling`, the rows already fit at this precision, so a wider allowance cannot help.
     if precise.agrees or precise.scaling or precise.is_explained:
         return precise
     if rollout.epsilon > FLOAT32_EPSILON:
@@ -94,8 +101,9 @@ def decide(rollout: ParsedRollout, most_faults: int = 2) -> Verdict:
 
 def _is_exact_with_other_rates(rollout: ParsedRollout) -> bool:
     """Whether another γ or λ fits at float32 precision. Then rounding is not the cause."""
-    has_enough_rows = rollout.kept.sum() > _TOO_MANY_TO_FIT_BY_CHANCE
-    return has_enough_rows and AuditContext(replace(rollout, rates={})).agrees
+    unmasked_rows = rollout.kept.sum()
+    without_given_rates = replace(rollout, rates={})  # A γ or λ that is not given is fitted.
+    return unmasked_rows > _TOO_MANY_TO_FIT_BY_CHANCE and AuditContext(without_given_rates).agrees
 
 
 def _decide_at_precision(rollout: ParsedRollout, most_faults: int) -> Verdict:
@@ -118,8 +126,8 @@ def _decide_at_precision(rollout: ParsedRollout, most_faults: int) -> Verdict:
             return Verdict(context, False, _with_rival_explanations(found, guesses))
         # If each column's normalisation was undone, wrong rows may have distorted that fit. Then
         # a fault that explains only some rows is not reliable.
-        has_saved_outputs = context.rollout.outputs is rollout.outputs
-        if found and not verdict.found and has_saved_outputs:
+        is_normalisation_undone = context.rollout.outputs is not rollout.outputs
+        if found and not verdict.found and not is_normalisation_undone:
             verdict = Verdict(context, False, found)
     return verdict
 
@@ -141,9 +149,12 @@ def _verdict_if_rows_agree(context: AuditContext) -> Verdict:
         scaling = scaling_method(rollout, parameters.gain, parameters.offset)
         # Only `normalized_advantages` may have a scale that does not follow from these rows.
         is_unexplained = scaling is None and rollout.scaled_output == "advantages"
+        # Dividing by the variance, in place of the standard deviation, is a fault.
         if is_unexplained or scaling == BY_VARIANCE:
             unscaled = AuditContext(replace(rollout, fitted_scaling=()))
             return Verdict(unscaled, agrees=False, scaling=scaling)
+    # `most` limits only the search among wrong rows, and there are none. An unchecked row can still
+    # show a fault, if its result implies the very bootstrap that the fault would use, such as 0.
     found = find_faults(context, most=0)
     return Verdict(context, not found, found, scaling)
 

@@ -5,7 +5,15 @@ smallest one that still fails, and recovers the subject's formula on that input.
 shape is shrunk too. If the results depend on earlier calls, that alone is reported, since no single
 input then explains them.
 
-A trial is one call of the subject. A hypothesis is the reference with some known faults applied.
+A *trial* is one call of the subject. It is *answered* if it returned numbers, and *wrong* if those
+are wrong. It has a *problem* if it crashed (the kind "crash"), returned a wrong shape ("shape"), or
+was seen to do something wrong that no number shows ("seen"). It *failed* if it is wrong or has a
+problem. The kind "seen" is meant for a *pipeline*: a subject that plays the case through a
+collector or replay buffer. One such problem is *lost rows*: timesteps that never come out again.
+
+A *hypothesis* is the reference with some known faults applied. The expected one has only the faults
+that the user *declared* as intended, with `variant`. An *alternative* is another way to call the
+subject or to read its result, such as with time on the other axis. It can only give a hint.
 """
 
 from collections.abc import Callable
@@ -41,7 +49,11 @@ ANOTHER_DIFFERENCE = (
 
 
 def explain_failure(results: TrialResults, report: Check) -> None:
-    """Add the findings, the names of the faults and the hints to the report."""
+    """Add the findings, the names of the faults and the hints to the report.
+
+    Raises:
+        Misuse: If a collector is wrong only because its rollouts are shorter than the test cases.
+    """
     context = results.context
     if finding := _state_finding(results):
         report.findings.append(finding)
@@ -67,6 +79,7 @@ def explain_failure(results: TrialResults, report: Check) -> None:
 def _explain_wrong_numbers(results: TrialResults, report: Check) -> None:
     context, expected = results.context, results.expected
     if results.declared and fault_search.matching_hypothesis(context, results.answered, names=()):
+        # The subject matches the plain reference. Its only error is to lack the declared faults.
         report.hints.append(readings.would_pass(readings.WITHOUT_VARIANT))
         found = SearchResult()
     else:
@@ -107,6 +120,7 @@ def _named_finding(results: TrialResults, faulty: Hypothesis) -> Finding:
     context = results.context
     # The named fault gives the scale of a loss more reliably than the wrong results alone.
     expected = results.expected._replace(scale=faulty.scale)
+    # But if the fault only rescales the loss, no trial is wrong at that scale, so none can show it.
     if context.fits(results.answered, expected):
         expected = results.expected
     is_wrong = _is_wrong_for(context, expected)
@@ -227,18 +241,21 @@ def _problem_finding(results: TrialResults, failed: Trial) -> Finding:
 def _state_finding(results: TrialResults) -> Finding | None:
     """A finding if the subject's result depends on what it was given before."""
     context, expected, first = results.context, results.expected, results.failed[0]
-    if first.problem and first.outputs:  # A buffer that samples at random loses other steps.
+    # Only a trial with lost rows has both a problem and outputs. A buffer that samples at random
+    # may lose different rows in each call, which must not be taken for state kept between calls.
+    if first.problem and first.outputs:
         return None
     if is_unrepeatable(context, results.trials, first, expected):
         finding = _finding(context, "state", _smallest_wrong_on_second_call(results), expected)
         return replace(finding, reproduce=f"[{finding.reproduce} for _ in range(2)]")
     if len(results.wrong) < 2:
         return None
-    earlier_case = find_cached_inputs(context, results.trials, expected)
-    if earlier_case is None:
+    # A function: from a case to the earlier one whose inputs the subject still uses.
+    earlier_case_of = find_cached_inputs(context, results.trials, expected)
+    if earlier_case_of is None:
         return None
     finding = _finding(context, "state", first, expected)
-    earlier_call = _call_as_code(context, earlier_case(first.case))
+    earlier_call = _call_as_code(context, earlier_case_of(first.case))
     return replace(finding, reproduce=f"[{earlier_call}, {finding.reproduce}]")
 
 
@@ -269,12 +286,14 @@ def _finding(
     """The finding for a failed trial. It is about `entry`, or else about the worst entry."""
     case, reference = trial.case, context.reference
     inputs = context.subject.arguments(case)
+    # The subject's own names for its parameters, and tdref's names for what they receive (views).
+    input_names = {*inputs, *context.subject.views.values()}
     finding = Finding(
         kind=kind,
         case=case,
         inputs=pack_fields(inputs),
         reproduce=_call_as_code(context, case),
-        shown_arrays=tuple(reference.shown_rows(case, {*inputs, *context.subject.views.values()})),
+        shown_arrays=tuple(reference.shown_rows(case, input_names)),
         shown_step=reference.step_and_column((), case),
         is_tabular=reference.is_tabular,
     )

@@ -1,7 +1,8 @@
 """Sorts the calls (trials) of the function under test into right ones and failed ones.
 
 A case is one generated input, and a trial is one call of the function on a case. A context holds
-one way to call the function and to compare its outputs.
+one way to call the function and to compare its outputs. *Lost rows* are timesteps that went into a
+collector or replay buffer and never came out. `Problem` explains the kind "seen" that they get.
 """
 
 from collections.abc import Sequence

@@ -4,10 +4,11 @@ tdref tests a user's function by comparing it with tdref's own version (the *ref
 generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
 user's numbers. Here that is a bias correction that is off by one.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. The forms here replace the function `_averages`. `error_growth` says how
-much rounding error to allow.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. The forms here replace the function
+`_averages`. `error_growth` says how much rounding error to allow.
 """
 
 import numpy as np
@@ -41,6 +42,7 @@ class Averages(Reference):
 
     @property
     def per_step_names(self) -> list[str]:
+        """λ may not have its own value at each step."""
         return []
 
     def evaluate(self, plan: Plan) -> Outputs:

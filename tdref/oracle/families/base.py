@@ -6,8 +6,8 @@ user's numbers.
 
 Each *family* of related references, such as the n-step targets or the losses, is a subclass of
 `Reference`. It must provide `evaluate`, which computes the result of a `Plan`: a case's inputs as
-some code reads them, perhaps with faults. The other methods have defaults that suit a function with
-one output for each time step.
+some code reads them, and that code's own versions of small functions (*stages*) of the computation.
+The other methods have defaults that suit a function with one output for each time step.
 
 A case's `rows` are its [time, batch] arrays, and its `form` is the layout, library and dtype that
 the user's function gets. A `Scope` holds the user's options, such as `fixed`, which keeps a
@@ -62,7 +62,7 @@ class Reference:
     generator_class: ClassVar[type[CaseGenerator]] = CaseGenerator
     # Further outputs that user code may return, such as the returns beside the advantages.
     derived: ClassVar[tuple[str, ...]] = ()
-    # The layouts that user code may have.
+    # The axes that user code's arrays may have: "T" is [time], and "BT" is [batch, time].
     layouts: ClassVar[tuple[str, ...]] = LAYOUTS
     # Parameters that user code gets only if it names them, and not through `**kwargs`.
     on_request: ClassVar[tuple[str, ...]] = ()

@@ -4,14 +4,20 @@ tdref tests a user's function by comparing it with tdref's own version (the *ref
 generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
 user's numbers.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. `forms(f, x=(a, b))` makes one form for each value of x.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. `forms(f, x=(a, b))` makes one form for
+each value of x.
 
 Most forms here edit an input, so that the right target gives what the wrong code gives. For
 example, the minimum over a single critic that holds the mean is that mean. Such a fault is marked
 `early`, so that it is applied before other changes. `scope.asked` holds the names of the inputs
 that the user's function takes.
+
+A target may sum n rewards, which are its *window*. The stage `window` computes that n-step return.
+A case has `next_log_probs`, of the next action, and `log_probs`, of the step's own. `edited` is
+given the name without "next_", and changes both arrays. The same holds for `critics`.
 """
 
 from collections.abc import Iterator
@@ -44,15 +50,19 @@ class CriticCases(EpisodeCases):
         return {"critic": 1} if "next_q1" in self.scope.asked else {}
 
     def narrower_scopes(self) -> Iterator[tuple[str, Scope]]:
+        """A function that fails may be written for exactly two critics. A hint then says so."""
         if not self.implied_sizes():
             yield from self.with_usual_sizes({"critic": 2})
 
 
 class Critics(Targets):
     generator_class = CriticCases
-    without_synonyms = ("log_probs",)  # In SAC's target, `log_prob` is often the next action's.
+    # A parameter gets `log_probs` only under that exact name. A similar one, such as `log_prob`,
+    # often means `next_log_probs` in SAC's target.
+    without_synonyms = ("log_probs",)
 
     def error_growth(self, case: Case, has_fault: bool) -> float:
+        """SAC's temperature multiplies each log-probability, and so its rounding error too."""
         return super().error_growth(case, has_fault) * max(1, case.scalars.get("temperature", 0))
 
 
@@ -116,7 +126,7 @@ def _misplace_entropy(plan: Plan, is_masked: bool, is_discounted: bool) -> Plan:
     return plan.with_stage(window, with_misplaced_entropy)
 
 
-_OF_ITS_WEIGHT = (
+_OF_MISPLACED_ENTROPY = (
     Fault(
         "entropy-outside-mask",
         "the entropy term is added even after a step that ended the task",
@@ -130,8 +140,9 @@ _OF_ITS_WEIGHT = (
         forms(_misplace_entropy, is_masked=[True], is_discounted=[False]),
     ),
 )
+# `AT_ENDS` are the faults at the end of an episode or rollout, and `OF_WINDOWS` those of n steps.
 _OF_TD3 = by_name(*_OF_CRITICS, *sums.AT_ENDS, *OF_WINDOWS)
-_OF_SAC = by_name(*_OF_THE_ENTROPY_TERM, *_OF_TD3.values(), *_OF_ITS_WEIGHT)
+_OF_SAC = by_name(*_OF_THE_ENTROPY_TERM, *_OF_TD3.values(), *_OF_MISPLACED_ENTROPY)
 
 REFERENCES = (
     Critics("td3_targets", ("returns",), _OF_TD3, label="targets"),

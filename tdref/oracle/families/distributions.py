@@ -9,11 +9,12 @@ n-step return (`windows.window`) by itself, so the code for scalar targets is re
 trailing axis. Cases have no near tie between two actions, because rounding would decide which of
 them right code picks.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. `replacing(f, g)` is the form that runs g wherever `plan.run(f)` is called.
-`evaluate` gives a plan's result, and `error_growth` and `rounded_size` say how much rounding error
-to allow.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. `replacing(f, g)` is the form that runs g
+wherever `plan.run(f)` is called. `evaluate` gives a plan's result, and `error_growth` and
+`rounded_size` say how much rounding error to allow.
 """
 
 from functools import partial
@@ -140,6 +141,7 @@ class Categorical(Distributions):
         return {"returns": projected, "sure": ~is_near_an_atom.any(-1, keepdims=True)}
 
     def error_growth(self, case: Case, has_fault: bool) -> float:
+        """One rounding error for each reward that a target sums."""
         return min(np.max(case.raw("n")), case.shape[0])
 
     def rounded_size(self, case: Case, magnitude: float) -> float:

@@ -4,10 +4,12 @@ tdref tests a user's function by comparing it with tdref's own version (the *ref
 generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
 user's numbers.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. `forms(f, x=(a, b))` makes one form for each value of x. `yields_to` names
-another fault that is reported instead if both fit. `early` faults are applied first.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. `forms(f, x=(a, b))` makes one form for
+each value of x. `yields_to` names another fault that is reported instead if both fit. `early`
+faults are applied first.
 
 In a plan, `terminal` marks the steps that add no next value, and `stop` marks the steps at which a
 running sum stops. In right code they are `terminated` and `terminated | truncated`. Arrays are

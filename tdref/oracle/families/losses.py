@@ -10,9 +10,11 @@ gradient of the weights then shows what each transition trains, and whether any 
 its target. It is kept as an array [transition, 4, action], whose middle axis is Q(s), Q(s′), Q⁻(s)
 and Q⁻(s′). Q⁻ is the target network.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. `replacing(f, g)` is the form that runs g wherever `plan.run(f)` is called.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. `replacing(f, g)` is the form that runs g
+wherever `plan.run(f)` is called.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -71,6 +73,7 @@ class NetworkLoss(Loss):
 
     @property
     def per_step_names(self) -> list[str]:
+        """No parameter, such as γ, may have its own value for each transition."""
         return []
 
     def _selector_and_evaluator(self, case: Case) -> tuple[str, str]:
@@ -170,6 +173,7 @@ class NetworkLoss(Loss):
         return t, 0
 
     def hidden_rows(self, case: Case, asked: Collection[str]) -> set[str]:
+        """The inputs that a report's table leaves out."""
         return {"next_actions", "steps"}.difference(asked) | {"target_q"}
 
 

@@ -8,10 +8,12 @@ Both are λ-returns whose terms are weighted by clipped importance ratios, so th
 of `sums.py`. Ratios above 1 multiply rounding errors (`error_growth`), so a case in which they
 would hide a mistake is dropped.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. `plan.with_stage(f, g)` makes it run g in place of f, and `evaluate` gives
-its result. `styles` are other right ways to write the code, in which a fault gives other numbers.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. `plan.with_stage(f, g)` makes it run g in
+place of f, and `evaluate` gives its result. `styles` are other right ways to write the code, in
+which a fault gives other numbers.
 """
 
 import numpy as np

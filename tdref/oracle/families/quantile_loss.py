@@ -46,6 +46,7 @@ class QuantileLossCases(CaseGenerator):
         return case.with_terms(lambda terms: terms / 2 ** np.ceil(np.log2(excess)))
 
     def narrower_scopes(self) -> Iterator[tuple[str, Scope]]:
+        """A function that fails may have its number of quantiles built in. A hint then says so."""
         return self.with_usual_sizes({"quantile": 32, "target": 32})
 
 

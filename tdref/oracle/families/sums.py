@@ -4,10 +4,12 @@ tdref tests a user's function by comparing it with tdref's own version (the *ref
 generated inputs (*cases*). If they differ, it names the known mistake (*fault*) that gives the
 user's numbers.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. In a plan, `terminal` marks the steps that add no next value, and `stop`
-those at which the running sum stops. `plan.with_stage(f, g)` makes `plan.run(f)` call g instead.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. In a plan, `terminal` marks the steps that
+add no next value, and `stop` those at which the running sum stops. `plan.with_stage(f, g)` makes
+`plan.run(f)` call g instead.
 
 No wrong loop is written out here. Instead, `equivalent_arguments` moves the plan's mistakes into
 the rewards and next values, so that the right `tdref.lambda_returns` gives what the wrong code
@@ -196,6 +198,7 @@ LAST_VALUE_TWICE = Fault(
     forms(_use_last_value_twice, is_masked=(True, False), also_at_ends=(True, False)),
 )
 
+# The faults at the end of an episode or of the rollout, which every kind of target can have.
 AT_ENDS = (
     ends.INTEGER_REWARDS,
     OFF_BY_ONE,

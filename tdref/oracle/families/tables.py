@@ -8,10 +8,13 @@ These references replay a list of transitions and return the updated table. `Tab
 n-step learner that covers them all, and that can imitate each fault. A step's *window* is the steps
 whose rewards its update sums. Per-step arrays are [time, 1], so a step is read as `[t, 0]`.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. `replacing(f, g)` is the form that runs g wherever `plan.run(f)` is called.
-In a plan, `terminal` marks the steps that add no next value, and `stop` those that end an episode.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. `replacing(f, g)` is the form that runs g
+wherever `plan.run(f)` is called. `forms(f, kind=kinds)` makes one form for each kind of step at
+which the mistake can act, such as "terminated" or "time limit". In a plan, `terminal` marks the
+steps that add no next value, and `stop` those that end an episode.
 """
 
 from collections.abc import Collection
@@ -33,9 +36,9 @@ from tdref.oracle.form import read_output
 from tdref.oracle.plan import Plan, Stage
 
 _UPDATED, _OTHER = 0, 1  # Double Q-learning's two tables, relative to the step's coin.
-# Cases are chosen so that right code is stable on them. Code with a fault may be less so, and is
-# allowed this many times more rounding error.
-_EXTRA_ROOM_FOR_FAULTS = 4
+# Cases are chosen so that right code is stable on them, so it is allowed only this share of the
+# worst rounding error. Code with a fault may be less stable, and is allowed all of it.
+_SHARE_FOR_RIGHT_CODE = 1 / 4
 # What indexes a table of state values, one of action values, and a pair of those.
 _INDICES_BY_DIMENSIONS = {
     1: ("states",),
@@ -101,11 +104,11 @@ def _flushes(plan: Plan) -> NDArray:
 @dataclass(frozen=True)
 class Tables(Reference):
     # How the next state is valued: by the action taken, the maximum, a table of state values, the
-    # ε-greedy mean, or Double Q-learning's two tables.
+    # ε-greedy mean, or Double Q-learning's two tables. "state" is for TD(λ), in `traces.py`.
     bootstrap: Literal["taken", "max", "state", "mean", "double"] = "taken"
 
     generator_class = TableCases
-    layouts = ("T",)
+    layouts = ("T",)  # User code gets one sequence of steps, and never a batch.
     is_tabular = True
 
     @property
@@ -115,6 +118,7 @@ class Tables(Reference):
 
     @property
     def per_step_names(self) -> list[str]:
+        """No parameter, such as γ or n, may have its own value at each step."""
         return []
 
     def arguments(self, case: Case) -> dict[str, Input]:
@@ -142,11 +146,16 @@ class Tables(Reference):
         return {"table": table}
 
     def error_growth(self, case: Case, has_fault: bool) -> float:
-        """Every step rounds, and later updates magnify that by at most `MOST_AMPLIFICATION`."""
+        """How many single rounding errors can add up in one entry of the table.
+
+        Every step adds one, and later updates may magnify it. A case in which they magnify a change
+        by more than `MOST_AMPLIFICATION` is never used. An update passes on only a share α of an
+        error, so a short case with a small α is allowed less.
+        """
         length, alpha = case.shape[0], case.scalars["alpha"]
         amplification = min(MOST_AMPLIFICATION, 1 + MOST_AMPLIFICATION * length * alpha)
         worst_case = amplification * length
-        return worst_case if has_fault else worst_case / _EXTRA_ROOM_FOR_FAULTS
+        return worst_case if has_fault else worst_case * _SHARE_FOR_RIGHT_CODE
 
     def read(self, result: Array, arguments: dict[str, Array], case: Case) -> NDArray:
         return with_shape(read_output(result), case.tables[self.table].shape)
@@ -158,6 +167,7 @@ class Tables(Reference):
         return case.shape[0] - 1, 0  # An entry of the table belongs to no single step.
 
     def hidden_rows(self, case: Case, asked: Collection[str]) -> set[str]:
+        """The inputs that a report leaves out. Actions do not matter to state values."""
         return {"actions", "next_actions"} if self.bootstrap == "state" else set()
 
 
@@ -188,12 +198,15 @@ def _forget_waiting_steps(plan: Plan, kind: str) -> Plan:
     return plan.with_stage(_flushes, lambda plan: _flushes(plan) & ~ends.rows_of(plan, kind))
 
 
+# The faults at an episode's end, which every tabular method can have.
 AT_ENDS = (
     ends.OFF_BY_ONE,
     ends.AS_TERMINATION,
     ends.DROPS_STEP.with_forms(forms(_drop_steps, kind=ends.TIME_LIMITS)),
     ends.TERMINAL_BOOTSTRAP,
 )
+# The faults of n-step methods. `ends.leak` lets a window run on past an episode's end.
+# `SHORTENED_BY` holds the kinds of step that can cut a window to fewer than n steps.
 _OF_WINDOWS = (
     windows.CROSSES_EPISODE.with_forms(forms(ends.leak, kind=ends.ENDS)),
     windows.NOT_POWERED.with_forms(replacing(_bootstrap_discount, lambda plan, window: plan.gamma)),

@@ -8,11 +8,13 @@ These targets first reduce a state's action values to one value, such as their m
 they are ordinary n-step returns (`windows.py`) or λ-returns (`sums.py`), and so have those faults
 too.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. The forms here edit the action values, so that the right reduction gives
-what the wrong code gives. For example, ignoring `legal` is the same as making every action legal.
-Such a fault is marked `early`, so that it is applied before other changes.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. The forms here edit the action values, so
+that the right reduction gives what the wrong code gives. For example, ignoring `legal` is the same
+as making every action legal. Such a fault is marked `early`, so that it is applied before other
+changes.
 
 A case's `rows` are its [time, batch] arrays. `SUCCESSORS` maps the name of an array, such as
 `q_values`, to that of the next state's, such as `next_q`.

@@ -60,6 +60,7 @@ class TokenRewards(MaskedReference):
         return np.broadcast_to(case.rows["mask"].any(0), case.shape)
 
     def error_growth(self, case: Case, has_fault: bool) -> float:
+        """One rounding error for the score, and one for the KL term, times its coefficient."""
         return 1 + case.scalars["kl_coef"]
 
 

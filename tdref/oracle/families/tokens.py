@@ -9,10 +9,12 @@ which each masked token has γ = λ = 1, a TD error of 0, and the value of the n
 tokens are rewritten as such a rollout, and `sums.py` computes the result. Arrays are [token,
 sequence].
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. Most forms here rewrite the masked tokens in another, wrong way. In a plan,
-`terminal` marks the tokens that add no next value, and `stop` those at which the running sum stops.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. Most forms here rewrite the masked tokens
+in another, wrong way. In a plan, `terminal` marks the tokens that add no next value, and `stop`
+those at which the running sum stops.
 """
 
 from typing import ClassVar, Literal

@@ -7,12 +7,13 @@ user's numbers.
 `Traces.evaluate` is one learner that covers TD(λ), Sarsa(λ), Watkins's Q(λ) and true online TD(λ),
 and that can imitate each fault. Per-step arrays are [time, 1], so a step is read as `[t, 0]`.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. `replacing(f, g)` is the form that runs g wherever `plan.run(f)` is called.
-In a plan, `terminal` marks the steps that add no next value, and `stop` those after which the
-traces are reset. `styles` are other right ways to write the code, in which a fault gives other
-numbers.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. `replacing(f, g)` is the form that runs g
+wherever `plan.run(f)` is called. In a plan, `terminal` marks the steps that add no next value, and
+`stop` those after which the traces are reset. `styles` are other right ways to write the code, in
+which a fault gives other numbers.
 """
 
 from typing import ClassVar

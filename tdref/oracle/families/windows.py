@@ -7,11 +7,13 @@ user's numbers.
 A step's *window* is the n steps whose rewards it sums. An episode's end, or the rollout's, makes it
 shorter.
 
-A `Plan` holds a case's inputs as some code reads them. Each `Fault` has a name, a cause, a fix and
-its *forms*: one function for each way to write the mistake, which turns the plan of right code into
-that of the wrong code. `forms(f, x=(a, b))` makes one form for each value of x. The forms here
-change a plan's flags, or replace the function `window` through `plan.with_stage`. `evaluate` gives
-a plan's result, and `error_growth` says how much rounding error to allow.
+A `Plan` describes how some code computes the result: it holds a case's inputs as that code reads
+them, and that code's own versions of small functions (*stages*) of the computation. Each `Fault`
+has a name, a cause, a fix and its *forms*: one function for each way to write the mistake, which
+turns the plan of right code into that of the wrong code. `forms(f, x=(a, b))` makes one form for
+each value of x. The forms here change a plan's flags, or replace the function `window` through
+`plan.with_stage`. `evaluate` gives a plan's result, and `error_growth` says how much rounding error
+to allow.
 """
 
 import numpy as np
@@ -98,6 +100,7 @@ SHORT_WINDOW = Fault(
 _TERMINAL_BOOTSTRAP = ends.TERMINAL_BOOTSTRAP.with_forms(
     (*ends.TERMINAL_BOOTSTRAP_IN_ROLLOUTS.forms, _mask_by_first_step)
 )
+# The faults that every n-step target can have.
 OF_WINDOWS = (_TERMINAL_BOOTSTRAP, CROSSES_EPISODE, NOT_POWERED, SHORT_WINDOW)
 
 REFERENCES = (

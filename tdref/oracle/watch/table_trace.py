@@ -1,4 +1,11 @@
-"""What the recorders saw of a tabular script, as plain data. It is all that its judge gets.
+"""What `tdref watch` saw of a tabular script, as plain data.
+
+The script runs in a child process, where hooks (the *recorders*) note its steps and the changes to
+its tables. The *judge*, in the parent process, gets only this trace, and decides from it whether
+the updates are right.
+
+Mistakes often show only at an episode's end, and real ends may be rare. So tdref ends some episodes
+early, by setting `terminated` or `truncated` in what `step` returns (see `TableSchedule`).
 
 A *label* is an observation, an action or a dictionary's key, converted to numbers, strings and
 tuples. A *cell* is one number of a table, identified by its position in the flattened table.
@@ -23,7 +30,8 @@ class TableStep(NamedTuple):
     next_observation: Label
     terminated: bool
     truncated: bool
-    # tdref added this end, and the real environment has none like it. It is no evidence of a fault.
+    # tdref added a termination where the environment goes on, or a time limit where it has none.
+    # Right code need not handle such an end, so it is no evidence of a fault.
     is_artificial_end: bool
     legal_next_actions: tuple[bool, ...] | None  # From `info["action_mask"]`.
 
@@ -39,7 +47,11 @@ class Episode:
 
 @dataclass(eq=False)
 class RecordedTable:
-    """A container of numbers that changed as a table of values does."""
+    """An array, list or dictionary of the script that seems to hold its learned values.
+
+    It holds fractions (unlike counts), has a cell that changed more than once (unlike a log), and
+    mostly changes only in part (unlike the weights of a model).
+    """
 
     name: str  # As the script knows it, such as "self.q".
     initial: Floats  # An array keeps its shape. A dictionary is flat, in the order of `keys`.
@@ -48,7 +60,7 @@ class RecordedTable:
     resolution: float  # The machine epsilon of its dtype.
     # By episode and step: what changed after that step, and before the script's next one.
     changes: dict[int, dict[int, Changes]]
-    numbers: ScriptNumbers
+    numbers: ScriptNumbers  # The script's variables and literals, among which γ, λ and α are found.
 
 
 @dataclass(eq=False)
@@ -60,4 +72,5 @@ class TableTrace:
     has_parallel_episodes: bool
     other_library: str | None  # An imported library of networks that tdref cannot follow.
     stopped_at: str | None  # Where tdref stopped the script. None if it ended by itself.
-    crash: Crash | None  # One that came after a table had been recorded in full.
+    # A crash that came after tdref had finished following a table. An earlier one leaves no trace.
+    crash: Crash | None

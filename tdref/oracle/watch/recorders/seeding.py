@@ -1,7 +1,10 @@
-"""Seeds every random generator of this process, so that a run can be repeated exactly.
+"""Seeds the random generators of Python, NumPy and torch, so that a run can usually be repeated.
 
 A script that sets its own seeds overrides these. A generator that is created with no seed, as those
 of Gymnasium's environments and spaces are, gets one from a fixed sequence.
+
+A run can still vary if it depends on the clock, `os.urandom`, threads, or another library's
+generator.
 """
 
 import random
@@ -26,6 +29,8 @@ def seed_random_generators(seed: int) -> None:
         torch.manual_seed(seed)
 
     random.Random.seed = seed_python_generator  # type: ignore[method-assign, assignment]
+    # `random.seed` is the old method, already bound to the module's hidden generator `_inst`, so
+    # the line above does not change it. Bind the new method to that generator.
     random.seed = seed_python_generator.__get__(vars(random)["_inst"])
     random.seed(seed)
     # NumPy's `SeedSequence` calls this function when it is given no seed.
