@@ -36,7 +36,7 @@ def test_python_blocks_run_and_print_what_is_shown(page):
 
 def test_no_python_block_is_overlooked():
     for page, text in PAGES.items():
-        assert len(samples.python_blocks(text)) == text.count("```python"), page
+        assert len(samples.python_blocks(text)) == len(re.findall(r"(?m)^ *```python", text)), page
 
 
 def run_after_install(extras, pages, folder):

@@ -208,6 +208,7 @@ RIGHT = {
     ),
     "rainbow": passes(rainbow, says="n = 3"),
     "two targets for one output": passes(two_targets_for_one_output, says="a second loss"),
+    "tuned alpha": passes(partial(sac, "tunes alpha"), "sac_targets", 0.95, None, 1),
     "discrete sac": passes(discrete_sac, "sac_targets", GAMMA, None, 1),
 }
 
@@ -439,6 +440,13 @@ UNNAMED = {
     "acts in s′": differs(partial(twin, "acts in s′"), "moves no actor"),
     "stored action": differs(partial(sac, "stored action"), "moves no actor"),
     "not reparametrised": differs(partial(sac, "not reparametrised"), "moves no actor"),
+    "alpha tuned backwards": differs(partial(sac, "tunes alpha backwards"), "α is lowered"),
+    "mean before the square": differs(
+        partial(ppo_with, value_loss=lambda v, y: (v - y).mean().square()), "same direction"
+    ),
+    "one weight for the batch": differs(
+        partial(ppo_with, objective=lambda r, a: r.mean() * a.abs().mean()), "the same weight"
+    ),
     "no alpha": differs(partial(sac, "no alpha"), "target has α = 1, but"),
     "entropy detached": differs(partial(sac, "entropy detached"), "has α = 0."),
 }

@@ -133,6 +133,8 @@ def twin(*bugs, critics=2, alpha=0.0, gamma=0.95):
     actor = mlp(3, 2)
     lagging = copy.deepcopy(online)
     optimisers = [torch.optim.Adam(each.parameters()) for each in (actor, online)]
+    log_alpha = torch.zeros((), requires_grad=True)
+    tuner = torch.optim.Adam([log_alpha])
     if "steps a copy" in bugs:
         optimisers[0] = torch.optim.Adam(copy.deepcopy(actor).parameters())
 
@@ -180,6 +182,9 @@ def twin(*bugs, critics=2, alpha=0.0, gamma=0.95):
         gain = (q.amax(1) if "climbs the max" in bugs else q.amin(1)) - alpha * log_prob
         descend(optimisers[0], gain.mean() if "descends" in bugs else -gain.mean())
         follow(online, lagging)
+        if "tunes alpha" in bugs or "tunes alpha backwards" in bugs:
+            excess = (log_prob.detach() - 1).mean()
+            descend(tuner, log_alpha * (excess if "tunes alpha backwards" in bugs else -excess))
 
 
 def distributional(*bugs, quantiles=False, gamma=0.9, size=11, **options):

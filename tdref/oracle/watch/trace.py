@@ -212,3 +212,6 @@ class Trace:
     is_repeatable: bool = False  # Whether the recorder plants what each `Planting` asks for.
     weights: dict[Head, WeightSamples] | None = None
     unapplied: list[UnappliedGradients] = field(default_factory=list)
+    # For an optimiser that holds a single number, such as SAC's log α: its gradient at each step,
+    # with the states that a network had been given last.
+    scalar_gradients: list[tuple[Keys, float]] = field(default_factory=list)

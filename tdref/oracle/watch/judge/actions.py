@@ -6,15 +6,19 @@ All of those keep the actions' order. Shuffled rows, or noise that is added late
 
 import numpy as np
 
+from tdref.oracle.diagnose.report import number
+from tdref.oracle.watch.judge.bootstraps import is_squashed
+from tdref.oracle.watch.judge.critic_loss import CriticLoss
 from tdref.oracle.watch.judge.findings import Findings
 from tdref.oracle.watch.judge.steps import UNKNOWN, Indices
-from tdref.oracle.watch.planted import Floats
-from tdref.oracle.watch.trace import GradientRecord
+from tdref.oracle.watch.planted import Floats, planted_samples
+from tdref.oracle.watch.trace import GradientRecord, Head
 
 _FEWEST_STEPS = 30  # With fewer, a correlation says little.
 _HIGH_CORRELATION = 0.8  # Even a hard clip leaves this much.
 _LOW_CORRELATION = 0.5  # Below this, the two are unrelated.
 _FEWEST_CLIPPED_ACTIONS = 3
+_SHARE_BEYOND_REACH = 0.1  # Of the actions that were played once training had begun.
 _ROUNDING = 1e-3  # Relative to the range of the actions. It allows for storage in float16.
 
 
@@ -86,3 +90,31 @@ def check_for_clipped_actions(findings: Findings, records: list[GradientRecord])
             "  lie exactly on a bound of the action space"
         )
         findings.add_fault("clipped-action-stored", records, example)
+
+
+def check_range_of_actions(findings: Findings, loss: CriticLoss, target_network: Head) -> None:
+    """SAC's critic must get stored actions and the actor's new ones in the same units."""
+    keys, new_actions = target_network.latest_keys, target_network.latest_actions
+    stored = [record.actions[:, 0] for record in loss.records if record.actions is not None]
+    if keys is None or new_actions is None or len(stored) < len(loss.records):
+        return
+    if not is_squashed(target_network):
+        return
+    reach, centre = np.polyfit(np.tanh(planted_samples(keys, 1))[:, 0], new_actions[:, 0], 1)
+    distances = abs(np.concatenate(stored) - centre)
+    is_beyond = distances > abs(reach) * (1 + _ROUNDING)
+    if not is_beyond.any():
+        return
+
+    text = (
+        f"The critic is trained on actions as large as {number(distances.max(), 3)}, but the "
+        f"actor's actions reach it with a size of at most {number(abs(reach), 3)}."
+    )
+    fix = "scale the actor's action in the same way for the buffer and for the critic"
+    steps = loss.all_rows.steps
+    is_from_actor = (steps != UNKNOWN) & (findings.steps.first_round[steps] > 0)
+    has_enough = len(np.unique(steps[is_from_actor])) >= _FEWEST_STEPS
+    if has_enough and is_beyond[is_from_actor].mean() > _SHARE_BEYOND_REACH:
+        findings.add_difference(text, fix, loss.records)
+    else:  # Only the random actions of the warm-up may be so large.
+        findings.add_doubt(text, f"{fix.capitalize()}, and to the bounds of the action space.")

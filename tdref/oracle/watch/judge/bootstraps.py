@@ -128,11 +128,15 @@ def soft_twin_critics(
     return _twin_critics(heads, states) | {"next_log_probs": log_prob.at(states.keys)}
 
 
-def _soft_mean_over_actions(
-    heads: tuple[Head, ...], policy: Head, combine: Callable[..., Floats], states: NextStates
+def soft_mean_over_actions(
+    heads: tuple[Head, ...],
+    policy: Head,
+    combine: Callable[..., Floats],
+    states: NextStates,
+    policy_keys: Keys | None = None,
 ) -> Arguments:
     """Discrete SAC's target is SAC's target with each term averaged over the policy's actions."""
-    log_probs = log_softmax(policy.outputs(states.keys))
+    log_probs = log_softmax(policy.outputs(states.keys if policy_keys is None else policy_keys))
     q = combine([head.outputs(states.keys) for head in heads], axis=0)
     return {
         "next_critics": (np.exp(log_probs) * q).sum(axis=1, keepdims=True),
@@ -154,7 +158,11 @@ def value_bootstraps(
     info: EnvironmentInfo,
 ) -> list[Bootstrap]:
     """For a critic whose outputs are values. Bootstraps from the critic itself come first."""
-    alike = [head for head in heads_like(critic, heads) if head not in policies]
+    alike = [
+        head
+        for head in heads_like(critic, heads)
+        if head is critic or not (head in policies or head.is_actor)
+    ]
     found: list[Bootstrap] = []
     for head in alike:
         mark = "" if head in trained else "⁻"
@@ -197,7 +205,7 @@ def discrete_sac_bootstraps(
     combine: Callable[..., Floats] = np.min,
 ) -> Iterator[Bootstrap]:
     for subset, text in _critic_subsets(heads, trained).items():
-        arguments = partial(_soft_mean_over_actions, subset, policy, combine)
+        arguments = partial(soft_mean_over_actions, subset, policy, combine)
         mean = f"Σ π(a′|s′)·({text} − α·log π(a′|s′))"
         yield Bootstrap("sac_targets", mean, subset, arguments, "sac_targets", policy=policy)
 

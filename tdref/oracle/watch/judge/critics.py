@@ -11,7 +11,8 @@ and without known faults. If none explains every row, these are tried in turn:
 
 import numpy as np
 
-from tdref.oracle.watch.judge.actions import check_actions
+from tdref.oracle.watch.judge.actions import check_actions, check_range_of_actions
+from tdref.oracle.watch.judge.bootstraps import heads_like
 from tdref.oracle.watch.judge.critic_loss import CriticLoss
 from tdref.oracle.watch.judge.critic_rows import losses_of
 from tdref.oracle.watch.judge.explanations import Explanation
@@ -30,6 +31,7 @@ from tdref.oracle.watch.judge.unexplained_targets import (
 )
 from tdref.oracle.watch.trace import GradientKind, Head
 
+_UPDATES_FOR_EVERY_CRITIC = 200  # Even critics that take turns have each had one by then.
 _RECENT_UPDATES = 9  # A target network's latest call belongs to one of these.
 
 
@@ -101,6 +103,8 @@ def _accept(findings: Findings, loss: CriticLoss, explanation: Explanation) -> N
         findings.steps_of_batch[record.round, record.keys.tobytes()] = batch
     if loss.critic.takes_actions or explanation.formula.bootstrap.policy:
         _check_twin_critics(findings, loss.critic, explanation.formula)
+    if loss.critic.takes_actions and explanation.formula.bootstrap.heads:
+        check_range_of_actions(findings, loss, explanation.formula.bootstrap.heads[0])
     findings.accept("critic: ", explanation, loss.records)
 
 
@@ -112,7 +116,15 @@ def _check_twin_critics(findings: Findings, critic: Head, formula: TargetFormula
         findings.add_fault("one-critic-only", findings.critic_records[critic])
     if len(used) == trained_count == 1 and formula.reference == "td3_targets":
         findings.add_note("With one critic, as here, tdref.td3_targets gives DDPG's targets.")
-    if len(used) > trained_count:
+    records = findings.critic_records[critic]
+    has_idle_twin = len(heads_like(critic, findings.trace.heads)) >= 2 * len(used)
+    if len(used) > trained_count and has_idle_twin and len(records) >= _UPDATES_FOR_EVERY_CRITIC:
+        findings.add_difference(
+            f"The target reads {len(used)} critics, but no loss trains one of them.",
+            "give each critic a loss of its own",
+            records,
+        )
+    elif len(used) > trained_count:
         findings.need_more_training(
             f"The target reads {len(used)} critics, but only {trained_count} were trained."
         )

@@ -45,7 +45,7 @@ class ExpectedTargets:
         critic: Head | None = None,
     ) -> None:
         self._steps = steps
-        self._bootstrap = formula.bootstrap
+        self._bootstrap, self._n = formula.bootstrap, formula.n
         name = formula.bootstrap.computed_by if formula.lam is None else "lambda_returns"
         self.reference = REFERENCES[name]
 
@@ -121,11 +121,12 @@ class ExpectedTargets:
 
     def _arguments(self, state_of_step: Indices, actions: Indices) -> Arguments:
         steps, cells = self._steps, self._grid.ravel()
+        first_cells = np.maximum(cells - self._n + 1, 0)  # Of the window that ends in each cell.
         next_states = NextStates(
             keys=steps.keys[state_of_step[cells]],
             actions=actions.ravel(),
-            from_keys=steps.keys[steps.states[cells]],
-            from_actions=steps.action_indices[cells],
+            from_keys=steps.keys[steps.states[first_cells]],
+            from_actions=steps.action_indices[first_cells],
         )
         flat = self._bootstrap.arguments(next_states)
         return {

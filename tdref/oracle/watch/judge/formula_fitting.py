@@ -60,7 +60,7 @@ def fitted_formulas(
         for bootstrap in bootstraps:
             if bootstrap.loss_gradient or (shape.is_lambda_return and not bootstrap.is_plain_value):
                 continue
-            matrix = np.stack(columns + bootstrap_columns(bootstrap, steps, rows + shape.n - 1), 1)
+            matrix = np.stack(columns + bootstrap_columns(bootstrap, steps, rows, shape.n), 1)
             weights = fit_most_rows(matrix, targets[rows], tolerance)
             formula = None if weights is None else _as_formula(weights, bootstrap, shape, known)
             for each in _with_stated_numbers(formula, known) if formula else ():
@@ -84,13 +84,16 @@ def _plain_rows(steps: Steps, targets: Floats, shape: _Shape, is_on_policy: bool
     return rows[:: len(rows) // _MOST_ROWS + 1]
 
 
-def bootstrap_columns(bootstrap: Bootstrap, steps: Steps, last_steps: Indices) -> list[Floats]:
+def bootstrap_columns(
+    bootstrap: Bootstrap, steps: Steps, first_steps: Indices, n: int = 1
+) -> list[Floats]:
     """Columns whose weights add up to the bootstrap's weight, and then log π if it has one."""
+    last_steps = first_steps + n - 1
     next_states = NextStates(
         keys=steps.keys[steps.next_states[last_steps]],
         actions=steps.action_indices[last_steps + 1],
-        from_keys=steps.keys[steps.states[last_steps]],
-        from_actions=steps.action_indices[last_steps],
+        from_keys=steps.keys[steps.states[first_steps]],
+        from_actions=steps.action_indices[first_steps],
     )
     arguments = bootstrap.arguments(next_states)
     if bootstrap.is_plain_value:

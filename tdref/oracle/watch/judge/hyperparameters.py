@@ -19,6 +19,7 @@ _NAME_PATTERNS = {"gamma": "gamma|discount|γ", "lam": "lam(?!p)|lmb|lmd|gae|λ|
 _MISLEADING_NAMES = "default |.*(entrop|loss|l[12r]_|_l[12r]|reg|sched)"
 _TEMPERATURE_NAMES = "alpha|temp|ent_coef|entropy"
 _RATIO_CLIP_NAMES = "^(?!default |.*(grad|norm|val|vf|rew|obs|act)).*clip|^(ppo_)?eps(ilon)?$"
+_LARGEST_POLYAK_RATE = 0.5
 _CLIP_RANGE = (0.02, 0.5)
 _LITERALS = "^$"  # A literal has an empty name.
 _SMALLEST_UNNAMED_RATE = 0.5
@@ -103,6 +104,12 @@ class Hyperparameters:
     def target_intervals(self) -> list[float]:
         """The numbers that may say how often a target network is updated."""
         return [x for x in self.named("target|sync|copy|replace") if x >= 1 and x == int(x)]
+
+    def soft_update_interval(self) -> float | None:
+        """If the script holds a Polyak rate τ, the longest interval that it might apply it at."""
+        if not any(0 < x < _LARGEST_POLYAK_RATE for x in self.named("^(tau|polyak)$|target_tau")):
+            return None
+        return max([1, *self.target_intervals(), *self.named("every|freq|interval|period|delay")])
 
     def window_lengths(self) -> list[int]:
         """The values that the n of an n-step target may have."""

@@ -13,7 +13,7 @@ The invariants assume that rewards reach the targets linearly, and that is teste
 that replaces rewards, or scales them by statistics of many steps, is left without a verdict.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from tdref.oracle.watch.judge.findings import Findings
 from tdref.oracle.watch.judge.hyperparameters import nearly_equal
 from tdref.oracle.watch.judge.own_rewards import has_own_rewards
 from tdref.oracle.watch.judge.repeated_runs import Differences
-from tdref.oracle.watch.judge.steps import Flags, Indices, Steps
+from tdref.oracle.watch.judge.steps import UNKNOWN, Flags, Indices, Steps
 from tdref.oracle.watch.planted import VALUE_AMPLITUDE, Floats, Planting, Potential
 from tdref.oracle.watch.trace import Event
 
@@ -37,6 +37,7 @@ _NEARLY_ALL = 0.8
 # A method that chooses between two returns, as UPGO does, lowers a few targets when it switches.
 _SHARE_MOVED_BACKWARDS = 0.4
 _MOST_DISCOUNTS = 2
+_MOST_UNKNOWN_STEPS = 0.2  # The share of rows whose state does not tell their step.
 _TIME_LIMIT_FAULT = "truncation-as-termination"
 
 
@@ -55,12 +56,17 @@ class InvariantResult(NamedTuple):
 def find_broken_invariant(findings: Findings, loss: CriticLoss) -> InvariantResult:
     if reason := _why_not_testable(findings, loss):
         return InvariantResult(untested_because=reason)
+    loss = replace(loss, is_compared=loss.is_compared & (loss.all_rows.steps != UNKNOWN))
     surprised = findings.repeated_runs.differences(loss, Planting(surprises=True))
     if surprised is None:
         return InvariantResult(untested_because="tdref could not repeat the run exactly")
     surprises = _Surprises(findings.steps, surprised)
     scale = surprises.reward_scale()
     if scale is None or surprises.reach_nearly_everything():
+        # Of the usual statistics, only a mean is linear in the rewards, and it is subtracted.
+        is_linear = has_own_rewards(findings, loss) is False
+        if is_linear and (broken := surprises.reaching_wrong_steps(only_upwards=True)):
+            return InvariantResult(broken)
         reason = "the script replaces its rewards, or does not pass them on linearly"
         return InvariantResult(untested_because=reason)
     broken = surprises.reaching_wrong_steps() or surprises.moving_backwards(scale)
@@ -73,7 +79,7 @@ def _why_not_testable(findings: Findings, loss: CriticLoss) -> str | None:
         return "they are tested only for a torch critic whose outputs are values"
     if not findings.states_are_certain or findings.has_untraced_inputs:
         return "some inputs of the networks match no observation of the environment"
-    if not loss.has_known_steps:
+    if (loss.rows.steps == UNKNOWN).mean() > _MOST_UNKNOWN_STEPS:
         return "the same observations occur in many steps"
     if {*findings.report.declared} - {_TIME_LIMIT_FAULT, "autoreset-filler-row"}:
         return "a declared fault would break them"
@@ -81,7 +87,8 @@ def _why_not_testable(findings: Findings, loss: CriticLoss) -> str | None:
         return "the script keeps stepping after an episode has ended"
     if len({head.width for head in critics}) > 1:
         return "the script may add the outputs of several critics"
-    positions = loss.rows.steps - steps.first_step_of_episode[loss.rows.steps]
+    known_steps = loss.rows.steps[loss.rows.steps != UNKNOWN]
+    positions = known_steps - steps.first_step_of_episode[known_steps]
     if np.gcd.reduce(positions) != 1:
         return "the script repeats each action for several steps"
     return None
@@ -120,9 +127,9 @@ class _Surprises:
         is_touched = abs(self.moves) > self.differences.rows.tolerance
         return bool(is_touched[self.own == 0].mean() > _NEARLY_ALL)
 
-    def reaching_wrong_steps(self) -> BrokenInvariant | None:
+    def reaching_wrong_steps(self, only_upwards: bool = False) -> BrokenInvariant | None:
         is_wrong = self.has_moved & (self.own == 0)
-        if not is_wrong.any():
+        if not is_wrong.any() or (only_upwards and self.moves[is_wrong].min() < 0):
             return None
         row = np.where(is_wrong, abs(self.moves), 0).argmax()
         return BrokenInvariant(

@@ -1,12 +1,21 @@
 """Checks that the optimisers apply each loss's gradient once, and to the right network."""
 
+import numpy as np
+
 from tdref.oracle.watch.judge.findings import Findings
-from tdref.oracle.watch.trace import Event, GradientKind, Head, Trace, UnappliedGradients
+from tdref.oracle.watch.trace import (
+    Event,
+    GradientKind,
+    GradientRecord,
+    Head,
+    Trace,
+    UnappliedGradients,
+)
 
 _FEWEST_WITHOUT_OPTIMIZER = 3  # By then, a script that moves its weights itself has done so.
 _FEWEST_ADDED_UP = 100  # No script adds up this many gradients for one step.
 _FEWEST_CLEARED = 20  # A script may update one network less often than another.
-_FEWEST_LINEAR_ROWS = 30
+_FEWEST_LINEAR_ROWS = 100
 
 
 def untrained_networks(trace: Trace) -> list[UnappliedGradients]:
@@ -49,11 +58,10 @@ def check_optimizers(findings: Findings) -> None:
             )
     if not_cleared := findings.records_of(GradientKind.NOT_CLEARED):
         findings.add_fault_that_hides_targets("gradient-not-cleared", not_cleared)
-    for record in findings.records_of(GradientKind.LINEAR):
-        has_one_direction = (record.values >= 0).all() or (record.values <= 0).all()
-        if record.head and has_one_direction and len(record.values) >= _FEWEST_LINEAR_ROWS:
-            _report_critic_without_target(findings, record.head)
-            break
+    linear = findings.records_of(GradientKind.LINEAR)
+    head = linear[0].head if linear else None
+    if head and sum(len(record.values) for record in linear) >= _FEWEST_LINEAR_ROWS:
+        _report_critic_without_target(findings, head)
 
 
 def _report_untrained_network(findings: Findings, unapplied: UnappliedGradients) -> None:
@@ -83,6 +91,12 @@ def _report_untrained_network(findings: Findings, unapplied: UnappliedGradients)
         )
 
 
+def _pushes_all_rows_alike(head: Head, records: list[GradientRecord]) -> bool:
+    if head.is_actor or head.takes_actions or len(records[0].values) < 2:
+        return False
+    return all(np.ptp(record.values.sum(axis=1)) == 0 for record in records)
+
+
 def _report_critic_without_target(findings: Findings, head: Head) -> None:
     records = [r for r in findings.records_of(GradientKind.LINEAR) if r.head is head]
     is_actors_loss = any(record.head is head for record in findings.trace.critic_gradients)
@@ -92,9 +106,9 @@ def _report_critic_without_target(findings: Findings, head: Head) -> None:
             "give the actor's optimiser only the actor's parameters, and clear the critic's "
             "gradient before the critic's own `backward`"
         )
-    elif head not in findings.critic_records and not head.is_actor and not head.takes_actions:
+    elif head not in findings.critic_records and _pushes_all_rows_alike(head, records):
         text = "The critic's loss pushes every value in the same direction, whatever its target is."
-        fix = "square the difference between the value and its target"
+        fix = "square the difference between each value and its target, and then take the mean"
     else:
         return
     findings.understands_every_loss = False

@@ -49,7 +49,12 @@ def explain_without_own_rewards(findings: Findings, loss: CriticLoss) -> Explana
         differences = findings.repeated_runs.differences(loss, planting)
         if differences is None:
             return None
-        formulas = fit_formulas(findings, loss, differences.rows)
+        # A small difference can fit by chance, but not with the script's own γ and λ.
+        formulas = [
+            formula
+            for formula in fit_formulas(findings, loss, differences.rows)
+            if {"gamma", "lam"}.isdisjoint(formula.unconfirmed_numbers(findings.hyperparameters))
+        ]
         explanation = explain_exactly(findings, loss, differences.rows, formulas)
         if explanation and explanation.explains_all:
             loss.is_compared[loss.is_compared] = differences.is_paired

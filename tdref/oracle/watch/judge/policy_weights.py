@@ -34,6 +34,7 @@ _FEWEST_WEIGHTS = 30  # Besides those that each update's scale and shift use up.
 # With this many steps, chance gives a correlation of about 0.1. Any real relation gives far more.
 _FEWEST_STEPS_FOR_CORRELATION = 100
 _UNRELATED = 0.25
+_ROUNDING = 1e-5
 _UP_TO_SCALE = "up to a scale and a shift"
 
 
@@ -170,6 +171,13 @@ def _report_unexplained_weights(
     records = findings.policy_records
     if records[0].broadcast == "product":
         findings.add_fault_that_hides_targets("shape-broadcast", records)
+    elif critic and _has_one_weight_in_each_update(rows):  # REINFORCE may use the whole return.
+        findings.add_difference(
+            "Every log-probability in a batch gets the same weight, so the actor cannot tell good "
+            "actions from bad ones.",
+            "keep one log-probability for each row, and multiply it by that row's advantage",
+            records,
+        )
     elif text := _wrong_function_of_advantage(findings, rows):
         findings.add_difference(
             f"The actor's weights are {text}. They are not advantages, so the actor does not "
@@ -185,6 +193,11 @@ def _report_unexplained_weights(
             "advantages or returns that tdref knows, even after scaling and shifting. This may be "
             "a bug, or an algorithm that tdref does not know."
         )
+
+
+def _has_one_weight_in_each_update(rows: TrainedRows) -> bool:
+    updates = (rows.values[rows.updates == each] for each in np.unique(rows.updates))
+    return all(np.ptp(weights) <= _ROUNDING * abs(weights).max() for weights in updates)
 
 
 def _wrong_function_of_advantage(findings: Findings, rows: TrainedRows) -> str | None:

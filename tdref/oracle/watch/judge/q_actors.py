@@ -10,13 +10,15 @@ from itertools import pairwise
 import numpy as np
 
 from tdref.oracle.diagnose.report import number
+from tdref.oracle.watch.judge.bootstraps import NextStates
 from tdref.oracle.watch.judge.findings import Findings
 from tdref.oracle.watch.judge.hyperparameters import nearly_equal
-from tdref.oracle.watch.planted import Floats, log_softmax
+from tdref.oracle.watch.planted import Floats, Keys, log_softmax
 from tdref.oracle.watch.trace import GradientKind, GradientRecord
 
 _TEMPERATURE_PRECISION = 1e-3
 _FEWEST_ROWS = 30
+_CLOSELY_RELATED = 0.95  # A correlation. A right or a negated loss for α gives ±1.
 _FEWEST_LOST_GRADIENTS = 20  # An actor that is updated rarely has had its turn by then.
 _ROUNDING = 1e-4  # Relative to the largest gradient.
 _LARGER_CRITIC = "the actor's loss\n  follows the larger of the two critics in every row"
@@ -95,7 +97,33 @@ def _judge_entropy_weight(
     elif in_target == 1:
         findings.add_not_covered("a missing factor α, since α is 1 here")
     if in_actor > 0:
-        findings.add_not_covered("how α is tuned")
+        _check_tuning_of_temperature(findings, records)
+
+
+def _check_tuning_of_temperature(findings: Findings, records: list[GradientRecord]) -> None:
+    """α must rise where the entropy is low. So its gradient must fall as log π rises."""
+    steps = findings.trace.scalar_gradients
+    if not steps:
+        return
+    gradients = [gradient for _, gradient in steps]
+    log_probs = [_mean_log_prob(findings, keys) for keys, _ in steps]
+    with np.errstate(all="ignore"):
+        correlation = np.corrcoef(gradients, log_probs)[0, 1] if len(steps) >= _FEWEST_ROWS else 0
+    if correlation > _CLOSELY_RELATED:
+        findings.add_difference(
+            "α is lowered when the policy's entropy is too low, and raised when it is too high.",
+            "minimise `-log_alpha * (log_probs + target_entropy).detach()`",
+            records,
+        )
+    elif not correlation < -_CLOSELY_RELATED:
+        findings.add_not_covered("the direction in which α is tuned")
+
+
+def _mean_log_prob(findings: Findings, keys: Keys) -> float:
+    bootstrap = findings.formulas[0].bootstrap
+    no_actions = np.zeros(len(keys), np.intp)
+    arguments = bootstrap.arguments(NextStates(keys, no_actions, keys, no_actions))
+    return float(np.mean(arguments.get("next_log_probs", 0)))
 
 
 def judge_discrete_actor(findings: Findings) -> None:

@@ -58,6 +58,8 @@ def _slip_that_gives(findings: Findings, gamma: float) -> str | None:
     slips = {1.0: "The discount is missing", 1 - stated: "That is 1 − γ"}
     if not known.named("skip|repeat"):  # A step that stands for several has a power of γ.
         slips |= {stated**n: f"That is γ to the power {n}" for n in known.window_lengths()[1:]}
+    if (actions := findings.steps.info.num_actions) > 1:
+        slips[stated / actions] = "That is γ divided by the number of actions"
     for lam in known.stated("lam"):
         slips |= {lam: "That is its λ", stated * lam: "That is γ·λ"}
     nearest = nearly_equal(gamma, slips, within=1e-5)

@@ -18,6 +18,7 @@ from tdref.oracle.watch.trace import GradientKind, GradientRecord, Head, WeightS
 _ROUNDING = 4e-7  # Of float32, relative to the largest weight.
 _SMALLEST_GAP = 1e-3  # Between a target and its source. A smaller one shows no rate.
 _NEARLY_A_COPY, _A_COPY = 0.9, 0.9999
+_FEWEST_UPDATES_FOR_AVERAGE = 1000  # A Polyak average is meant to be updated far more often.
 _FAULT = "target-network-not-updated"
 
 
@@ -164,7 +165,9 @@ def _report_unchanged(findings: Findings, records: list[GradientRecord]) -> None
     is_due = all(each < updates for each in findings.hyperparameters.target_intervals())
     if _FAULT in findings.report.declared:
         return
-    if trace.is_final and is_due:
+    interval = findings.hyperparameters.soft_update_interval()
+    is_overdue = interval is not None and updates > max(2 * interval, _FEWEST_UPDATES_FOR_AVERAGE)
+    if (trace.is_final and is_due) or is_overdue:
         example = (
             f"the target network\n  never changed in {updates:,} updates and {episodes:,} episodes"
         )

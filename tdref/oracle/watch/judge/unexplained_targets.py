@@ -14,6 +14,7 @@ import numpy as np
 from tdref.oracle.diagnose.regression import fit_scale
 from tdref.oracle.watch.judge.comparisons import ExactComparison, ScaledComparison, TrainedRows
 from tdref.oracle.watch.judge.critic_loss import CriticLoss
+from tdref.oracle.watch.judge.expected_targets import NO_FAULT
 from tdref.oracle.watch.judge.explanations import (
     FORMULAS_RANKED_AGAIN,
     NEARLY_ALL,
@@ -36,6 +37,8 @@ from tdref.oracle.watch.trace import GradientRecord, Head
 # must exceed what chance gives by this much.
 _FEWEST_MISPLACED_TARGETS = 30
 _MARGIN_OVER_CHANCE = 0.3
+_DEVIATION_AFTER_NORMALISING = 0.7  # Planted advantages spread far less than this.
+_FEW = 0.25  # A wrong bootstrap may miss the short windows at the ends of episodes.
 _COMPARE_WITH_REFERENCE = "compare the code that computes the targets with the formula you intend"
 
 
@@ -55,6 +58,17 @@ def name_fault_in_unexplained_targets(
     elif explanation := _explain_as_normalised_advantages(findings, loss):
         findings.add_fault_that_hides_targets("returns-from-normalized-advantages", records)
         findings.accept("critic: ", explanation, records)
+        return True
+    elif _is_trained_on_normalised_advantages(findings, loss):
+        findings.understands_every_loss = False
+        findings.add_difference(
+            "The critic is trained towards normalised advantages, and not towards returns.",
+            "train the critic on `advantages + values`, taken before the advantages are normalised",
+            records,
+        )
+        return True
+    elif nearest.formula.bootstrap.fault and _share_that_differs(nearest) < _FEW:
+        findings.add_fault_that_hides_targets(nearest.formula.bootstrap.fault, records)
         return True
     if misplaced := _misplaced_target(findings, loss.critic, loss.rows, formulas, nearest):
         findings.add_fault_that_hides_targets("targets-misaligned", records, misplaced)
@@ -100,6 +114,24 @@ def _explain_as_normalised_advantages(findings: Findings, loss: CriticLoss) -> E
     scaled = fit_scale(advantages, rows.values - values) * advantages
     is_step_size = np.allclose(values + scaled, rows.values, rtol=0, atol=rows.tolerance)
     return None if is_step_size and len(np.unique(rows.rounds)) > 1 else explanation
+
+
+def _is_trained_on_normalised_advantages(findings: Findings, loss: CriticLoss) -> bool:
+    rows, known = loss.rows, findings.hyperparameters
+    if (
+        not loss.has_known_state_values
+        or np.bincount(rows.updates).max() < FEWEST_ROWS_TO_NORMALISE
+    ):
+        return False
+    if rows.values.std() < _DEVIATION_AFTER_NORMALISING:
+        return False
+    formulas = guessed_formulas(loss.bootstraps[:1], known, is_on_policy=True)
+    compare = partial(ScaledComparison, findings.steps, "advantages")
+    return any(not compare(formula, rows).wrong(NO_FAULT).any() for formula in formulas)
+
+
+def _share_that_differs(nearest: Explanation) -> float:
+    return float(nearest.comparison.wrong(nearest.hypothesis).mean())
 
 
 def _misplaced_target(
@@ -174,9 +206,7 @@ def report_unknown_targets(
 ) -> None:
     steps, broken = findings.steps, invariants.broken
     findings.was_compared[loss.rows.steps[loss.rows.steps != UNKNOWN]] = True
-    is_near = (
-        nearest is not None and nearest.comparison.wrong(nearest.hypothesis).mean() < NEARLY_ALL
-    )
+    is_near = nearest is not None and _share_that_differs(nearest) < NEARLY_ALL
     if broken and nearest and is_near:
         findings.add_formula("critic: ", nearest.formula)
     elif not is_near and (fitted := fit_linear_target(steps, loss)):
@@ -216,7 +246,7 @@ def _example_of_difference(findings: Findings, nearest: Explanation) -> str:
 
 def _describe_nearest(findings: Findings, loss: CriticLoss, nearest: Explanation | None) -> str:
     text = f"The targets of the loss at {loss.line} follow no formula that tdref knows."
-    if nearest is None or nearest.comparison.wrong(nearest.hypothesis).mean() >= NEARLY_ALL:
+    if nearest is None or _share_that_differs(nearest) >= NEARLY_ALL:
         return text
     compared = nearest.comparison.matches(nearest.hypothesis).steps
     shared = describe_what_is_shared(findings.steps, loss, _steps_that_differ(nearest), compared)

@@ -18,6 +18,7 @@ from tdref.oracle.watch.judge.bootstraps import (
     discrete_sac_bootstraps,
     is_squashed,
     right_log_probs,
+    soft_mean_over_actions,
     soft_twin_critics,
 )
 from tdref.oracle.watch.judge.steps import Indices
@@ -31,9 +32,13 @@ def wrong_bootstraps(
     for right in right_ones:
         if right.reference == "q_learning_targets":
             yield from _in_place_of_maximum(right, critic, trained)
-        elif right.has_entropy_term and right.policy and len(right.heads) > 1:
-            yield from _in_place_of_smaller_twin(right, right.policy, trained)
-        elif right.has_entropy_term and not right.policy:
+        elif right.policy:
+            arguments = partial(_with_policy_before, right.heads, right.policy)
+            text = right.text.replace("π(a′|s′)", "π(a′|s)")
+            yield replace(right, text=text, fault="wrong-next-action", arguments=arguments)
+            if len(right.heads) > 1:
+                yield from _in_place_of_smaller_twin(right, right.policy, trained)
+        elif right.has_entropy_term:
             yield from _with_wrong_log_prob(right, info)
 
 
@@ -83,6 +88,10 @@ def _in_place_of_smaller_twin(
     for name, combine in combinations.items():
         wrong = next(discrete_sac_bootstraps(list(right.heads), trained, policy, combine))
         yield replace(wrong, text=wrong.text.replace("min", name), fault=f"twin-critics-{name}")
+
+
+def _with_policy_before(heads: tuple[Head, ...], policy: Head, states: NextStates) -> Arguments:
+    return soft_mean_over_actions(heads, policy, np.min, states, states.from_keys)
 
 
 def _with_wrong_log_prob(right: Bootstrap, info: EnvironmentInfo) -> Iterator[Bootstrap]:

@@ -165,7 +165,7 @@ def _read_values(outputs: OutputRows, head: Head, hessian: Curvature) -> Gradien
         return GradientRecord(GradientKind.LINEAR, outputs.keys, gradient)
     off_diagonal = abs(probed - curvature * hessian.probe)
     if off_diagonal.max() > _ROUNDING * abs(probed).max():
-        return _read_coupling(outputs, off_diagonal, hessian.strongest_column())
+        return _read_coupling(outputs, off_diagonal, hessian.strongest_column(), head.takes_actions)
     moves_away = bool((curvature <= 0).all())  # The loss was negated.
     if moves_away:
         gradient, curvature = -gradient, -curvature
@@ -188,10 +188,14 @@ def _read_values(outputs: OutputRows, head: Head, hessian: Curvature) -> Gradien
     )
 
 
-def _read_coupling(outputs: OutputRows, off_diagonal: Floats, column: Floats) -> GradientRecord:
+def _read_coupling(
+    outputs: OutputRows, off_diagonal: Floats, column: Floats, takes_actions: bool
+) -> GradientRecord:
     """List the most strongly coupled state first, and then the states that it is coupled to."""
     is_coupled = (abs(column) > _FAINTEST_COUPLING * abs(column).max()).any(axis=1)
     has_gradient = outputs.gradient.any(axis=1)
+    if np.ptp(outputs.gradient.sum(axis=1)) == 0 and not takes_actions:  # The square of a mean.
+        return GradientRecord(GradientKind.LINEAR, outputs.keys, outputs.gradient)
     if is_coupled[has_gradient].all() and has_gradient.sum() > 2:
         return GradientRecord(GradientKind.UNSUPPORTED)  # Such as the square root of a mean.
     first = outputs.keys[off_diagonal.max(axis=1).argmax()]

@@ -228,6 +228,7 @@ class Recording:
             is_repeatable=True,
             weights=updates.weights.samples(),
             unapplied=updates.unapplied(),
+            scalar_gradients=updates.scalar_gradients,
         )
         self._send(trace)
 

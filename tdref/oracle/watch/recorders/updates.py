@@ -23,6 +23,7 @@ from torch.optim.optimizer import (
 
 from tdref.oracle.diagnose.doubt import Doubt
 from tdref.oracle.watch.advice import USE_CHECK_OR_AUDIT
+from tdref.oracle.watch.planted import Keys
 from tdref.oracle.watch.recorders.history import History
 from tdref.oracle.watch.recorders.losses import LossReading, read_loss
 from tdref.oracle.watch.recorders.networks import NetworkRecorder
@@ -73,6 +74,7 @@ class UpdateRecorder:
         self.applied: list[GradientRecord] = []
         self.critic_gradients: list[GradientRecord] = []
         self.actor_temperature = 0.0
+        self.scalar_gradients: list[tuple[Keys, float]] = []
         self._pending: dict[Head, list[GradientRecord]] = defaultdict(list)
         self._latest_reading: LossReading | None = None
         self._steps_without_backward = 0
@@ -209,6 +211,8 @@ class UpdateRecorder:
             for group in optimizer.param_groups
             for weight in group["params"]
         }
+        if len(removed) == 1:
+            self._note_scalar_gradient(removed[0][1], any(maximizes.values()))
         weight_of = self._networks.weight_of
         moved = [
             head
@@ -220,6 +224,11 @@ class UpdateRecorder:
         if not moved and any(grad is not None and _holds_mark(grad) for _, grad in removed):
             self._history.record(Event.WEIGHTS_MOVED_WITHOUT_OPTIMIZER)
         self.weights.record_step(self._networks.matrix_of, moved)
+
+    def _note_scalar_gradient(self, gradient: Tensor | None, maximizes: bool) -> None:
+        batch = self._networks.tracker.batch
+        if gradient is not None and gradient.numel() == 1 and batch is not None:
+            self.scalar_gradients.append((batch.keys, float(-gradient if maximizes else gradient)))
 
     def _apply(self, head: Head, maximizes: bool, latest: LossReading) -> None:
         pending = self._pending[head]
