@@ -46,7 +46,7 @@ def _situations(rollout: ParsedRollout) -> dict[str, np.ndarray]:
     else:
         situations = {"terminations": terminated, "time limits": rollout.time_limits}
         if rollout.time_limits.any():
-            situations["a termination on the time limit"] = terminated & truncated
+            situations["a step that is both terminated and truncated"] = terminated & truncated
     if "td_errors" not in rollout.names:
         situations["an episode that the last row leaves unfinished"] = ~rollout.ends[-1]
     return situations

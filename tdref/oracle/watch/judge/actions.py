@@ -117,4 +117,4 @@ def check_range_of_actions(findings: Findings, loss: CriticLoss, target_network:
     if has_enough and is_beyond[is_from_actor].mean() > _SHARE_BEYOND_REACH:
         findings.add_difference(text, fix, loss.records)
     else:  # Only the random actions of the warm-up may be so large.
-        findings.add_doubt(text, f"{fix.capitalize()}, and to the bounds of the action space.")
+        findings.add_doubt(text, f"{fix.capitalize()},\nand up to the bounds of the action space.")

@@ -216,7 +216,7 @@ def _report_unknown_objective(
         findings.add_doubt(
             f"Once the policy has changed, the loss at {records[0].line} is not PPO's clipped loss "
             "or the plain policy gradient. This may be a bug, or a variant such as a KL penalty.",
-            "Test the function that computes the loss with `tdref check FILE:FUNCTION ppo_loss`.",
+            "Test the loss function with `tdref check FILE:FUNCTION --against ppo_loss`.",
         )
 
 

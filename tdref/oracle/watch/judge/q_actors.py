@@ -5,6 +5,7 @@ weight α as the critic's target. With continuous actions, the critic's gradient
 action into the actor. With discrete ones, the loss is a mean over all actions.
 """
 
+import textwrap
 from itertools import pairwise
 
 import numpy as np
@@ -18,6 +19,7 @@ from tdref.oracle.watch.trace import GradientKind, GradientRecord
 
 _TEMPERATURE_PRECISION = 1e-3
 _FEWEST_ROWS = 30
+_FEWEST_STEPS_OF_TEMPERATURE = 12
 _CLOSELY_RELATED = 0.95  # A correlation. A right or a negated loss for α gives ±1.
 _FEWEST_LOST_GRADIENTS = 20  # An actor that is updated rarely has had its turn by then.
 _ROUNDING = 1e-4  # Relative to the largest gradient.
@@ -61,7 +63,7 @@ def _report_lost_gradient(findings: Findings, records: list[GradientRecord]) -> 
     # An actor may also learn from weighted log-probabilities, with no gradient through Q.
     has_weights = any(np.ptp(record.values) > 0 for record in findings.policy_records)
     if has_weights or not findings.states_are_certain:
-        findings.add_doubt(text, f"{fix[0].upper()}{fix[1:]}.")
+        findings.add_doubt(text, textwrap.fill(f"{fix[0].upper()}{fix[1:]}.", width=90))
     else:
         findings.add_difference(text, fix, records)
 
@@ -105,10 +107,13 @@ def _check_tuning_of_temperature(findings: Findings, records: list[GradientRecor
     steps = findings.trace.scalar_gradients
     if not steps:
         return
+    if len(steps) < _FEWEST_STEPS_OF_TEMPERATURE:
+        findings.need_more_training("α was tuned too few times to show in which direction.")
+        return
     gradients = [gradient for _, gradient in steps]
     log_probs = [_mean_log_prob(findings, keys) for keys, _ in steps]
     with np.errstate(all="ignore"):
-        correlation = np.corrcoef(gradients, log_probs)[0, 1] if len(steps) >= _FEWEST_ROWS else 0
+        correlation = np.corrcoef(gradients, log_probs)[0, 1]
     if correlation > _CLOSELY_RELATED:
         findings.add_difference(
             "α is lowered when the policy's entropy is too low, and raised when it is too high.",
