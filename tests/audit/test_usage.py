@@ -208,7 +208,11 @@ DONES = saved(UNLIMITED, view=("bootstrapped_rewards", "values", "dones", "last_
     ("rollout", "options", "hint"),
     [
         (RIGHT, {"time_axis": 1}, "It would pass with time_axis=0."),
-        (WRONG, {"time_axis": 1}, "Only truncation-as-termination would remain with time_axis=0."),
+        (
+            WRONG,
+            {"time_axis": 1},
+            "Its only fault would be truncation-as-termination with time_axis=0.",
+        ),
         (RIGHT, {"gamma": 0.99, "lam": LAM}, f"It would pass with gamma = {GAMMA} and lam = {LAM}"),
         (RIGHT | {"advantages": -ADVANTAGES}, {}, "with its sign flipped"),
         (RIGHT | {"advantages": 0.07 * ADVANTAGES}, {}, "are 0.07 times the right ones, plus 0."),

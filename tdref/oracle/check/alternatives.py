@@ -231,6 +231,8 @@ def _other_reference_options(context: CheckContext) -> Iterator[Alternative]:
             continue
         for value in ARGUMENTS[option].samples:
             setting = f'fixed={{"{option}": {value!r}}}'.replace("'", '"')
-            reason = f"it uses {value} traces" if option == "trace" else "if that is what you meant"
+            reason = f"it always computes as if `{option}` were {value}"
+            if option == "trace":
+                reason = f"it uses {value} traces"
             with_value = context.with_scope(fixed={**context.scope.fixed, option: value})
             yield Alternative(f"with {setting}: {reason}", with_value)

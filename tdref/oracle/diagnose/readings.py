@@ -74,5 +74,5 @@ def would_pass(condition: str, remaining_faults: Sequence[str] = ()) -> str:
         remaining_faults: The faults that are found under that reading too.
     """
     if remaining_faults:
-        return f"Only {' and '.join(remaining_faults)} would remain {condition}."
+        return f"Its only fault would be {' and '.join(remaining_faults)} {condition}."
     return f"It would pass {condition}."

@@ -5,6 +5,10 @@ explanations are tried before more complex ones: no fault, one fault, and two fa
 whose numbers the script holds is tried before any formula with merely fitted numbers. If nothing
 explains every row, the result is the nearest formula, with any one fault that explains a part.
 
+A *trained row* is one entry of a training batch, and its value is the target or the weight that the
+script gave it. A formula that *counts steps* is that of a script which recognises a time limit by
+the episode's length, and so takes tdref's early time limits for terminations.
+
 A *hypothesis* is a formula's reference code with some faults applied. To be quick, each hypothesis
 is tested on a few rows first, then on a sample, and only then on all.
 """
@@ -68,7 +72,8 @@ def explain(
 ) -> Explanation | None:
     """The best explanation, or None if there is no formula.
 
-    `likely` is tried first. `samples_whole_updates` is for a comparison that fits several numbers
+    `likely` holds faults that were found elsewhere in the script. Formulas are ranked with them.
+    `samples_whole_updates` is for a comparison that fits several numbers
     to each update, and so would match any few rows of it. With `is_quick`, faults are looked for
     only in the likeliest formulas.
     """

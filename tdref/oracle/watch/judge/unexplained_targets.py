@@ -39,7 +39,10 @@ _FEWEST_MISPLACED_TARGETS = 30
 _MARGIN_OVER_CHANCE = 0.3
 _DEVIATION_AFTER_NORMALISING = 0.7  # Planted advantages spread far less than this.
 _FEW = 0.25  # A wrong bootstrap may miss the short windows at the ends of episodes.
-_COMPARE_WITH_REFERENCE = "compare the code that computes the targets with the formula you intend"
+_COMPARE_WITH_REFERENCE = (
+    "check each term of the target: the reward, the next state's value, γ and the mask "
+    "`1 - terminated`"
+)
 
 
 def name_fault_in_unexplained_targets(
@@ -210,7 +213,8 @@ def report_unknown_targets(
     if broken and nearest and is_near:
         findings.add_formula("critic: ", nearest.formula)
     elif not is_near and (fitted := fit_linear_target(steps, loss)):
-        findings.add_target(f"critic, away from the ends of episodes: {fitted}")
+        sentence = f"Away from the ends of episodes, the script's target is {fitted}."
+        (findings.report.hints if broken else findings.report.notes).append(sentence)
 
     if broken is None:
         if invariants.untested_because:
