@@ -50,6 +50,17 @@ WORKING_SCRIPTS = {
         torch.save(critic._orig_mod.state_dict(), "model.pt")
         train(critic)
     """,
+    "a decorator that reads the frame of a class statement": """
+        import sys
+        def finds_its_module(method):
+            assert sys._getframe(2).f_globals is globals()
+            return method
+        class Agent:
+            @finds_its_module
+            def learn(self):
+                train(make_critic())
+        Agent().learn()
+    """,
     "tied weights": """
         class Tied(torch.nn.Module):
             def __init__(self):

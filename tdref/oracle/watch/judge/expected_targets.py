@@ -103,14 +103,16 @@ class ExpectedTargets:
             "truncated": steps.truncated[grid] & self._is_real,
             "abandoned": steps.abandoned[grid] & self._is_real,
         }
-        for name, array in self._arguments(steps.states, steps.action_indices[grid]).items():
+        for name, array in self._arguments(
+            steps.states, steps.action_indices[grid], self._n
+        ).items():
             if name in _PRESENT_STATE_ARGUMENT:
                 rows[_PRESENT_STATE_ARGUMENT[name]] = array
 
         next_actions = steps.action_indices[np.minimum(grid + 1, len(steps) - 1)]
         is_unplayed = steps.ended[grid] | np.isin(grid + 1, steps.stops)
         rows |= self._arguments(
-            steps.next_states, np.where(is_unplayed, unplayed_action, next_actions)
+            steps.next_states, np.where(is_unplayed, unplayed_action, next_actions), self._n - 1
         )
 
         scalars = {"gamma": formula.gamma, "n": formula.n, "temperature": formula.temperature}
@@ -119,9 +121,10 @@ class ExpectedTargets:
         tables = {} if self._bootstrap.atoms is None else {"atoms": self._bootstrap.atoms}
         return Case(rows, scalars, tables)
 
-    def _arguments(self, state_of_step: Indices, actions: Indices) -> Arguments:
+    def _arguments(self, state_of_step: Indices, actions: Indices, lag: int) -> Arguments:
+        """The window that bootstraps from a cell's state began `lag` steps before that cell."""
         steps, cells = self._steps, self._grid.ravel()
-        first_cells = np.maximum(cells - self._n + 1, 0)  # Of the window that ends in each cell.
+        first_cells = np.maximum(cells - lag, 0)
         next_states = NextStates(
             keys=steps.keys[state_of_step[cells]],
             actions=actions.ravel(),

@@ -97,7 +97,7 @@ class EnvironmentRecorder:
 
         for library in LIBRARIES:
             wrapt.register_post_import_hook(self._hook_library, library)
-        listen_for_environment_classes(patches, self._hook_user_class)
+        listen_for_environment_classes(self._hook_user_class)
         wrapt.register_post_import_hook(self._hook_sb3, "stable_baselines3.common.vec_env")
 
     @property

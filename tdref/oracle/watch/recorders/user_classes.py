@@ -2,21 +2,22 @@
 
 import builtins
 import inspect
+import sys
 from collections.abc import Callable
-from types import FunctionType
+from types import CodeType, FunctionType
 
 from tdref.oracle.watch.recorders.environment_apis import LIBRARIES
-from tdref.oracle.watch.recorders.patches import Patches
 from tdref.oracle.watch.user_code import is_user_file
 
 # The environments of these libraries are hooked through their base classes.
 _HOOKED_LIBRARIES = (*LIBRARIES, "stable_baselines3")
+_BUILD_CLASS: Callable[..., object] = builtins.__build_class__
 _listeners: list[Callable[[type], None]] = []
 
 
-def listen_for_environment_classes(patches: Patches, listener: Callable[[type], None]) -> None:
+def listen_for_environment_classes(listener: Callable[[type], None]) -> None:
     _listeners.append(listener)
-    patches.wrap(builtins, "__build_class__", _build_class)
+    vars(builtins)["__build_class__"] = _ClassBuilder()
 
 
 def announce_class(cls: type) -> None:
@@ -30,10 +31,29 @@ def announce_class(cls: type) -> None:
             listener(cls)
 
 
-def _build_class(
-    build: Callable[..., object], body: FunctionType, /, *args: object, **kwargs: object
+class _ClassBuilder:
+    """Stands in for `builtins.__build_class__`, which runs every `class` statement.
+
+    Some decorators, such as `overrides`, look at the frame that holds the `class` statement, and a
+    hook's frame would come between. So `__call__` is a property. It chooses the function, and has
+    returned before that function runs. Only a statement that may define an environment is hooked.
+    """
+
+    @property
+    def __call__(self) -> Callable[..., object]:
+        code = sys._getframe(1).f_code
+        inner = (each for each in code.co_consts if isinstance(each, CodeType))
+        bodies = (each for each in inner if not each.co_flags & inspect.CO_OPTIMIZED)  # Of classes.
+        names = (name for body in bodies for name in body.co_names)
+        if is_user_file(code.co_filename) and not {"step", "reset"}.isdisjoint(names):
+            return _build_and_announce
+        return _BUILD_CLASS
+
+
+def _build_and_announce(
+    body: FunctionType, name: str, /, *bases: object, **options: object
 ) -> object:
-    cls = build(body, *args, **kwargs)
-    if isinstance(cls, type) and is_user_file(body.__code__.co_filename):
+    cls = _BUILD_CLASS(body, name, *bases, **options)
+    if isinstance(cls, type):
         announce_class(cls)
     return cls
