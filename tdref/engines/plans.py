@@ -8,7 +8,7 @@ call: they check the values, such as 0 ≤ γ ≤ 1, and flatten the arrays.
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -111,11 +111,16 @@ class HostPlan:
         """The values that the engines take. A value that is out of range raises an error."""
         return tuple(map(_call, self._converters, inputs))
 
-    @cached_property
-    def run_compiled(self) -> Callable[[tuple[Any, ...]], Sequence[NDArray]]:
-        """A function from the values to the flat results: one loop, if one can do all the work."""
+    def run_compiled(self, values: tuple[Any, ...]) -> Sequence[NDArray]:
+        """The flat results, from one loop if one can do all the work.
+
+        The first call chooses that loop, which then hides this method. `cached_property` would do
+        the same, but before Python 3.12 it holds a lock that a forked child could never release.
+        """
         launch = compiled.single_launch(self.spec, self.dims, self.work_dtype)
-        return launch.run if launch else partial(self._run_in_stages, compiled)
+        run = launch.run if launch else partial(self._run_in_stages, compiled)
+        vars(self)["run_compiled"] = run
+        return run(values)
 
     def run_plain(self, values: tuple[Any, ...]) -> Sequence[NDArray]:
         return self._run_in_stages(plain, values)

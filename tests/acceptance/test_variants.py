@@ -55,7 +55,7 @@ def test_every_variant_is_implemented_here(reference):
             assert not agree(subject(reference), subject(reference, fault)), fault
 
 
-@pytest.mark.parametrize("reference", sampled(REFERENCES, default_every=6, slow_every=1))
+@pytest.mark.parametrize("reference", sampled(IMPLEMENTED, default_every=6, slow_every=1))
 def test_with_no_fault_it_passes_on_short_cases(reference):
     report = verdict(subject(reference), reference, max_steps=8)
     assert report.passed, report
@@ -63,7 +63,7 @@ def test_with_no_fault_it_passes_on_short_cases(reference):
 
 @SWEEP
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("reference", REFERENCES)
+@pytest.mark.parametrize("reference", IMPLEMENTED)
 def test_with_no_fault_it_passes(reference, dtype):
     report = verdict(subject(reference), reference, dtype=dtype)
     assert report.passed, report

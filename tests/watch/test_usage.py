@@ -101,7 +101,7 @@ def test_returns_without_a_discount_are_recognised():
 @pytest.mark.slow
 def test_a_running_product_that_stays_at_one_confirms_nothing():
     report = report_of(one_step, 1, "1", {"gamma": 0.9, "discount": 1.0})
-    assert "γ = 1, but its variable for γ holds 0.9." in report.differences[0]
+    assert "γ = 1, but its variable for γ holds 0.9." in report.doubts[0].reason
 
 
 @pytest.mark.slow
@@ -166,7 +166,7 @@ def stubborn():
         (lambda: {}["key"], r"crashed at .*test_usage.py:\d+: KeyError"),
         (lambda: sys.exit(2), "SystemExit: 2"),
         (sys.exit, "ended without stepping an environment"),
-        (play, r"stopped after 3 s without a backward pass in torch. It took [1-9]"),
+        (play, r"stopped after 3 s without a backward pass .* It took [1-9]"),
         (stubborn, "stopped after 3 s without stepping"),
     ],
 )
