@@ -40,6 +40,16 @@ class StepOutcome(NamedTuple):
     def info(self) -> Mapping[str, object]:
         return self.extras[0] if self.extras and isinstance(self.extras[0], Mapping) else {}
 
+    @property
+    def scalar_reward(self) -> float:
+        """The reward of a single environment, which may have returned it in an array."""
+        return float(np.asarray(self.reward).sum())
+
+    @property
+    def legal_actions(self) -> tuple[bool, ...] | None:
+        mask = self.info.get("action_mask")
+        return None if mask is None else tuple(np.asarray(mask, bool).ravel())
+
     def in_original_form(self) -> tuple[object, ...]:
         if self.has_two_flags:
             return self.observation, self.reward, self.terminated, self.truncated, *self.extras

@@ -18,8 +18,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType, FrameType
 
-import numpy as np
-
 from tdref.oracle.watch.recorders.environment_apis import StepOutcome
 from tdref.oracle.watch.recorders.episodes import EpisodeEnd
 from tdref.oracle.watch.recorders.script_numbers import collect_numbers
@@ -113,7 +111,7 @@ class TableRecorder:
         if self._fast_forward_steps is not None:
             return result
         noise = self._schedule.reward_noise()
-        result = result._replace(reward=float(np.sum(result.reward)) + noise)
+        result = result._replace(reward=result.scalar_reward + noise)
         if result.truncated and not (result.terminated or self._was_truncated):
             self._was_truncated = True
             # tdref learns which row belongs to an observation only when the script acts in it.
@@ -127,16 +125,15 @@ class TableRecorder:
             return
         episode = self._episodes[-1]
         episode.has_truncated_flag = result.has_two_flags or bool(episode.time_limit)
-        mask = result.info.get("action_mask")
         step = TableStep(
             observation=self._observation,
             action=label_of(action),
-            reward=float(np.sum(result.reward)),
+            reward=result.scalar_reward,
             next_observation=label_of(result.observation),
             terminated=result.terminated,
             truncated=result.truncated,
             is_artificial_end=is_artificial_end,
-            legal_next_actions=None if mask is None else tuple(np.ravel(mask).astype(bool)),
+            legal_next_actions=result.legal_actions,
         )
         episode.steps.append(step)
         self._observation = step.next_observation

@@ -157,7 +157,8 @@ class _Replay:
     def difference(self, handling: EndHandling) -> Difference:
         """The entry that differs most from the nearest prediction."""
         changes = self._run.changes[self._step]
-        prediction, _ = next(self._predictions(handling), (Prediction(np.zeros(0, int), None),) * 2)
+        no_change = Prediction(np.zeros(0, int), np.zeros((0, 1)))
+        prediction, _ = next(self._predictions(handling), (no_change, no_change))
         expected = {cell: self._flat.item(cell) for cell in changes}
         if len(prediction.cells):
             errors = abs(prediction.values - self._actual(prediction.cells)).max(axis=0)

@@ -26,4 +26,7 @@ class TableWatch(Watch):
         return f"{self.compared:,} steps"
 
     def _evidence(self) -> list[list[str]]:
-        return [*(row.split("\n") for row in self.rows), [f"The loop steps at {self.line}"]]
+        paragraphs = [row.split("\n") for row in self.rows]
+        if self.line:
+            paragraphs.append([f"The loop steps at {self.line}"])
+        return paragraphs
