@@ -30,6 +30,8 @@ def pytest_addoption(parser):
 
 
 def pytest_itemcollected(item):
+    if item.path.parent.name in ("proofs", "ties"):  # In one worker, each theorem is proved once.
+        item.add_marker(pytest.mark.xdist_group("proofs"))
     if item.get_closest_marker("first_by_default") and any(item.callspec.indices.values()):
         item.add_marker("slow")
 

@@ -43,6 +43,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.first_by_default
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("reference", ["grpo_advantages", "rloo_advantages"])
 def test_group_advantages_in_every_shape(shape, reference):

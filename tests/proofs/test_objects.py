@@ -119,7 +119,6 @@ def test_the_verdict_comes_from_the_parts():
         assert made_of(DOUBLE, ties=["test_that_was_renamed"]).ties
 
 
-@pytest.mark.slow  # It would prove every theorem a second time, in another worker.
 def test_the_command_prints_a_line_for_each_theorem(capsys):
     assert command.main([]) == 0
     lines = capsys.readouterr().out.splitlines()
