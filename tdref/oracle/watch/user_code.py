@@ -2,6 +2,7 @@
 
 import os
 import sysconfig
+from functools import cache
 from pathlib import Path
 
 # Environment variables of the child process, which runs in a temporary copy of the project.
@@ -14,6 +15,7 @@ _INSTALLATION_FOLDERS = tuple(
 )
 
 
+@cache
 def is_user_file(filename: str) -> bool:
     if "site-packages" in filename or "dist-packages" in filename:
         return False

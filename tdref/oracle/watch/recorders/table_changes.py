@@ -53,6 +53,7 @@ class _ArrayCopy:
     def __init__(self, container: object) -> None:
         self._initial = _as_array(container).copy()
         self._latest = self._initial.copy()
+        self._latest_as_lists: object = None
         self.resolution = float(np.finfo(self._initial.dtype).eps)
 
     @property
@@ -66,16 +67,28 @@ class _ArrayCopy:
         return bool((self._latest == self._latest.flat[0]).all())
 
     def update(self, container: object) -> Changes:
+        if isinstance(container, list) and self._equals_latest(container):
+            return {}
         array = _as_array(container)
         if array.shape != self._latest.shape:
             raise NotATable
-        cells = np.flatnonzero(array != self._latest)
+        (cells,) = (array != self._latest).ravel().nonzero()
         if not len(cells):
+            if isinstance(container, list):
+                self._latest_as_lists = array.tolist()
             return {}
+        self._latest_as_lists = None
         values = array.flat[cells]
         is_new = ~(np.isnan(values) & np.isnan(self._latest.flat[cells]))
         self._latest.flat[cells] = values
         return dict(zip(cells[is_new].tolist(), values[is_new].tolist(), strict=True))
+
+    def _equals_latest(self, lists: list[object]) -> bool:
+        """Most lists never change, and comparing them is much faster than converting them."""
+        try:
+            return lists == self._latest_as_lists
+        except (ValueError, RuntimeError):  # Its rows are arrays or tensors.
+            return False
 
 
 class _DictionaryCopy:

@@ -2,15 +2,16 @@
 
 import sys
 from collections import deque
-from collections.abc import Hashable, Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from tdref.oracle.watch.user_code import is_user_file
 
 NUMBER_TYPES = (float, int, np.floating, np.integer)
+_NEVER_HOLD_TABLES = (str, type, FunctionType, BuiltinFunctionType, *NUMBER_TYPES)
 # A table is near at hand, as in `trainer.agent.learner.q`. These limits keep the search quick.
 _DEEPEST = 4
 _MOST_OBJECTS = 2000
@@ -61,25 +62,27 @@ def find_containers(
     frames: list[FrameType], environment: object
 ) -> Iterator[tuple[VariablePath, object]]:
     """Each container once, by its shortest path. The environment's own numbers are left out."""
-    queue = deque(
-        (VariablePath(frame, (name,)), value)
-        for frame in frames
-        for name, value in {**frame.f_globals, **frame.f_locals}.items()
-        if not name.startswith("__")
-    )
+    queue: deque[tuple[VariablePath, object]] = deque()
     visited = {id(environment)}
-    while queue and len(visited) < _MOST_OBJECTS:
+
+    def add_members(owner: VariablePath, members: Iterable[tuple[Hashable, object]]) -> None:
+        for key, value in members:
+            if issubclass(type(value), _NEVER_HOLD_TABLES) or id(value) in visited:
+                continue
+            if not (isinstance(key, str) and key.startswith("__")):
+                visited.add(id(value))
+                queue.append((VariablePath(owner.frame, (*owner.keys, key)), value))
+
+    for frame in frames:
+        add_members(VariablePath(frame, ()), {**frame.f_globals, **frame.f_locals}.items())
+    for _ in range(_MOST_OBJECTS):
+        if not queue:
+            return
         place, value = queue.popleft()
-        if id(value) in visited or issubclass(type(value), (str, FunctionType, *NUMBER_TYPES)):
-            continue
-        visited.add(id(value))
         if _may_be_table(value):
             yield place, value
         elif len(place.keys) < _DEEPEST:
-            members = _members(value).items()
-            queue.extend(
-                (VariablePath(place.frame, (*place.keys, key)), each) for key, each in members
-            )
+            add_members(place, _members(value).items())
 
 
 def is_data_frame(value: object) -> bool:
@@ -119,7 +122,7 @@ def _members(value: object) -> dict[Hashable, object]:
         return value if isinstance(value, dict) else dict(enumerate(value))  # type: ignore[arg-type]
     if isinstance(value, ModuleType):
         is_own = is_user_file(vars(value).get("__file__") or "<frozen")
-        return {k: v for k, v in vars(value).items() if is_own and not k.startswith("__")}
+        return cast("dict[Hashable, object]", vars(value)) if is_own else {}
     if issubclass(kind, type) or kind.__module__.startswith(("tdref.", "matplotlib.", "tqdm.")):
         return {}
     try:

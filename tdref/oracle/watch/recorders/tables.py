@@ -16,7 +16,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from types import CodeType, FrameType
+from types import FrameType
 
 from tdref.oracle.watch.recorders.environment_apis import StepOutcome
 from tdref.oracle.watch.recorders.episodes import EpisodeEnd
@@ -29,7 +29,7 @@ from tdref.oracle.watch.table_trace import Episode, Label, RecordedTable, TableS
 from tdref.oracle.watch.trace import ScriptNumbers
 from tdref.oracle.watch.user_code import source_location
 
-CallStack = tuple[tuple[CodeType, int], ...]  # Each running function, and its line.
+CallStack = tuple[tuple[str, int], ...]  # The file and line of each running function.
 
 _FOLLOWED_LIBRARIES = ("torch", "jax")
 _OTHER_LIBRARIES = ("tensorflow", "keras", "paddle", "mxnet", "chainer", "mindspore", "dezero")
@@ -179,7 +179,7 @@ class TableRecorder:
     def _start_episode(self, env: object, time_limit: int | None) -> None:
         self._environment, self._observation = env, self._first_observations.pop(id(env))
         frames = user_frames()
-        stack = tuple((frame.f_code, frame.f_lineno) for frame in frames)
+        stack = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
         is_new_stack = stack not in self._agents_of_stack
         self._stack, self._agents_of_stack[stack] = stack, self._agents_of_stack[stack]
 
@@ -302,8 +302,7 @@ class TableRecorder:
     def _current_line(self) -> str:
         if not self._stack:
             return "the script"
-        code, line_number = self._stack[0]
-        return source_location(code.co_filename, line_number)
+        return source_location(*self._stack[0])
 
     def _send_trace(self, stopped_at: str | None, crash: Crash | None = None) -> None:
         if self._has_sent:

@@ -4,6 +4,7 @@ It never exits by itself. After its last message it waits for the parent, which 
 with every process that it started. So the program's exit handlers do not run.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -18,6 +19,8 @@ from tdref.oracle.watch.sandbox.message_file import MessageWriter
 from tdref.oracle.watch.sandbox.messages import JOB_FILE, MESSAGE_FILE, Crash, Ending, Job
 
 _SECONDS_BETWEEN_CHECKS_OF_PARENT = 0.5
+# With Python's default, garbage collection takes a tenth of the time in which torch is imported.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 10_000
 
 
 def main(temporary_folder: str) -> None:
@@ -26,6 +29,7 @@ def main(temporary_folder: str) -> None:
     if job.confined:
         confine_this_process(folder)
     threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     run_job(job, folder)
     threading.Event().wait()
 
