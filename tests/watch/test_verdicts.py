@@ -46,6 +46,16 @@ def test_the_judge_on_a_saved_trace(name):
     assert_right(judge(trace, WatchOptions(name), repeat=repeats.get), CASES[name])
 
 
+@pytest.mark.parametrize(
+    ("name", "blamed"),
+    [("ppo: time limits end", "tdref.lambda_returns"), ("max for min", "tdref's references")],
+)
+def test_the_title_names_the_reference_of_the_critic_only_if_its_targets_are_wrong(name, blamed):
+    trace, _ = saved_traces.load(name)
+    report = judge(trace, WatchOptions("ppo.py"))
+    assert str(report).startswith(f"ppo.py does not match {blamed}\n")
+
+
 @pytest.mark.parametrize("name", [marked(index, name) for index, name in enumerate(CASES)])
 def test_a_script_gets_its_verdict(name):
     assert_right(report_of(CASES[name].script), CASES[name])

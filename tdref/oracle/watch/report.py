@@ -19,6 +19,8 @@ class Watch(Report):
     Attributes:
         targets: What the script trains on, as formulas: each critic's target, and what the actor
             maximises or multiplies its log-probabilities by, such as the advantage.
+        critics_match: Whether tdref compared a critic network's targets with their formula, and
+            found every row right. A mismatch then lies elsewhere, such as in the actor.
         gamma: The discount of the first target that tdref recognised, or None if there is none.
         lam: The λ of the critic or of the actor, or None if neither has one.
         n: The number of rewards in an n-step target, or None if the target has a λ.
@@ -30,6 +32,7 @@ class Watch(Report):
     """
 
     targets: list[str] = field(default_factory=list)
+    critics_match: bool = False
     gamma: float | None = None
     lam: float | None = None
     n: int | None = None
@@ -49,6 +52,8 @@ class Watch(Report):
         reference = f"tdref.{self.reference}" if self.reference else "any reference"
         if self.verdict == "pass":
             return f"{self.subject} matches {reference} on {self._extent()}"
+        if self.verdict == "mismatch" and self.critics_match:
+            return f"{self.subject} does not match tdref's references"
         if self.verdict == "mismatch":
             return f"{self.subject} does not match {reference}"
         return f"inconclusive: tdref cannot tell whether {self.subject} is right"

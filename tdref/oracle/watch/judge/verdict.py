@@ -16,9 +16,7 @@ from tdref.oracle.watch.judge.policy_weights import judge_weights_without_critic
 from tdref.oracle.watch.judge.recovered_numbers import check_recovered_numbers
 from tdref.oracle.watch.judge.repeated_runs import Repeat
 from tdref.oracle.watch.judge.steps import Steps
-from tdref.oracle.watch.judge.target_networks import (
-    check_target_networks,
-)
+from tdref.oracle.watch.judge.target_networks import check_target_networks
 from tdref.oracle.watch.options import WatchOptions
 from tdref.oracle.watch.report import Watch
 from tdref.oracle.watch.trace import Event, GradientKind, GradientRecord, Trace
@@ -62,6 +60,7 @@ def _judge_all(findings: Findings) -> None:
         }
         findings.has_wrong_targets = report.verdict == "mismatch"
         if findings.understands_every_loss:
+            report.critics_match = bool(findings.formulas) and not findings.has_wrong_targets
             judge_actor(findings, {critic: each for critic, each in explanations.items() if each})
     if findings.understands_every_loss and findings.formulas:
         check_recovered_numbers(findings)
