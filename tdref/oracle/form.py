@@ -4,6 +4,7 @@ tdref keeps every test case in NumPy float64, as [time, batch]. A layout names t
 function takes instead: "T" is time, "B" is the batch, and "1" is a trailing axis of size 1.
 """
 
+import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,8 +28,13 @@ def is_half_precision(epsilon: float) -> bool:
 
 def one_of(name: str, value: object, choices: Iterable[object]) -> None:
     """Raise an error if the option `name` has a value that is not among `choices`."""
-    if value not in list(choices):
-        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
+    choices = list(choices)
+    if value in choices:
+        return
+    message = f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}"
+    if similar := difflib.get_close_matches(str(value), map(str, choices), n=1):
+        message += f". Did you mean {similar[0]!r}?"
+    raise ValueError(message)
 
 
 @dataclass(frozen=True)

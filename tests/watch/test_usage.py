@@ -34,6 +34,11 @@ def test_a_fault_comes_with_a_row_a_line_and_a_fix():
     assert "γ = 0.97" in text and "Fix: " in text
 
 
+def test_a_misspelt_variant_gets_a_suggestion():
+    with pytest.raises(ValueError, match="Did you mean 'terminal-bootstrap'"):
+        tdref.watch(dqn, variant="terminal_bootstrap")
+
+
 @pytest.mark.slow
 def test_a_declared_variant_passes():
     assert report_of(dqn, "time limits end", variant="truncation-as-termination").passed
@@ -141,7 +146,7 @@ def test_many_numbers_that_might_be_lambda_hide_no_fault():
     "options", [{"gamma": 2}, {"lam": -1}, {"timeout": 0}, {"variant": "no-such-fault"}]
 )
 def test_bad_options_are_refused_before_the_script_runs(options):
-    with pytest.raises(ValueError, match=r"expected|catalogue"):
+    with pytest.raises(ValueError, match="expected"):
         tdref.watch(pytest.fail, **options)
 
 

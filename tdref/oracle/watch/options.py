@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tdref.oracle.form import one_of
 from tdref.oracle.references import FAULTS
 from tdref.oracle.watch.report import Watch
 
@@ -30,8 +31,7 @@ class WatchOptions:
                 f"{_LONGEST_TIMEOUT:,.0f}"
             )
         for name in self.declared:
-            if name not in FAULTS:
-                raise ValueError(f"{name!r} is not in the fault catalogue: {', '.join(FAULTS)}")
+            one_of("variant", name, FAULTS)
 
     def empty_report(self) -> Watch:
         return Watch(subject=self.subject, reference="", declared=list(self.declared))

@@ -21,9 +21,9 @@ def watch(
 ) -> Watch:
     """Run `train` on rewards and values that tdref chooses, and test what it trains towards.
 
-    It may be any function that steps a Gymnasium environment and trains a torch network. It runs in
-    a child process, in a temporary copy of the current folder, and is stopped once enough has been
-    seen. It cannot change your files, or any object of this process.
+    It may be any function that steps an environment and trains a table, a torch network or a Flax
+    network. It runs in a child process, in a temporary copy of the current folder, and is stopped
+    once enough has been seen. It cannot change your files, or any object of this process.
 
     Args:
         train: A function of no arguments. cloudpickle must be able to send it.
