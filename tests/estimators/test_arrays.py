@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tdref
 from tdref import arrays
 from tdref.engines import plans, validation
+from tdref.engines.call import flat_repeat_along_time
 from tdref.engines.jit import sparingly
 from tdref.maths.targets import SARSA
 from tests.estimators.elsewhere import DEVICE, SecondDevice
@@ -104,6 +105,39 @@ def test_a_saved_plan_serves_any_values_and_memory_order():
         for gamma in (0.5, 0.25):
             result = tdref.discounted_returns(rewards, gamma=gamma, time_axis=0)
             assert_array_equal(result, [rewards[0] + gamma * rewards[1], rewards[1]])
+
+
+def test_each_dtype_has_a_plan_of_its_own():
+    for dtype in ("f4", "f8", "f2"):
+        assert gae(ONES.astype(dtype)).dtype == dtype
+
+
+def test_no_plan_is_saved_for_objects_whose_entries_decide_the_dtype():
+    assert gae(ONES.astype(object)).dtype == "f8"
+    returns = tdref.discounted_returns(np.array([THIRD, 1], object), gamma=1)
+    assert returns.tolist() == [1 + THIRD, 1]
+
+
+def test_integers_among_fractions_become_fractions():
+    given = np.array([THIRD, 1], object), np.ones((2, 2)), [0, 0], 1, None, None
+    arguments = dict(zip(SARSA.names, given, strict=True))
+    inputs = validation.read_arguments(arguments, arrays.to_numpy, validation.read_number)
+    plan = plans.HostPlan(SARSA, arguments, inputs, 1, None)
+    assert type(plan.check_and_flatten(list(inputs.values()))[0][1]) is Fraction
+
+
+def test_a_tensor_beside_the_widest_numpy_float():
+    result = gae(torch.ones(3), values=ONES.astype(np.longdouble))
+    assert result.tolist() == [0.65625, 0.625, 0.5]
+
+
+def test_one_transition_with_no_axes():
+    error = tdref.td_errors(np.array(1.0), values=4.0, next_values=2.0, gamma=0.5)
+    assert (error.shape, error) == ((), -2)
+
+
+def test_flags_as_rewards_are_summed_in_double_precision():
+    assert tdref.discounted_returns(ONES[:2] > 0, gamma=0.1)[0] == 1.1
 
 
 def test_saved_plans_are_few_and_keep_no_array(monkeypatch):
@@ -235,6 +269,7 @@ def test_memory_order_does_not_matter(view, axis):
 def test_a_transposed_batch_stays_transposed():
     rewards = np.arange(6.0).reshape(2, 3).T
     assert gae(rewards, time_axis=0).flags.fnc
+    assert gae(rewards.copy(), time_axis=0).flags.c_contiguous
     targets = tdref.q_learning_targets(rewards, next_q=np.dstack([-rewards, rewards]), gamma=1.0)
     assert_array_equal(targets, 2 * rewards)
 
@@ -255,6 +290,18 @@ def test_the_loops_get_dtypes_that_numba_has(rewards, actions, expected):
     given = ONES.astype(rewards), np.ones((3, 2), rewards), ONES.astype(actions), 1.0, None, None
     values = plans.saved_plan(SARSA, given, 1, None).check_and_flatten(given)
     assert [values[0].dtype, values[2].dtype] == expected
+    assert type(values[3]) is float
+
+
+def test_the_loops_get_flat_arrays_and_a_time_axis_that_exists():
+    given = ONES, np.ones((3, 2)), ONES, 1.0, None, None
+    dims = plans.saved_plan(SARSA, given, 1, None).dims
+    assert dims.around_time() == (1, 3, 1)
+    assert flat_repeat_along_time(np.array([2.0]), dims).tolist() == [2, 2, 2]
+
+
+def test_the_loops_get_each_n_as_a_wide_integer():
+    assert validation.check_entries("n", np.ones(2, "u1")).dtype == "i8"
 
 
 def test_wider_ratios_widen_the_result():
@@ -277,6 +324,7 @@ def test_float32_is_summed_in_float64(mode):
 def test_single_conversions():
     for name in ("int16", "float64"):
         assert arrays.to_numpy("x", torch.ones(1, dtype=getattr(torch, name))).dtype == name
+    assert arrays.dtype_name(ONES.astype(">f4")) == "float32"
     assert arrays.like(None, ONES.astype("f4")).dtype == "f4"
     assert type(arrays.exact(np.int8(1)).numerator) is int
     assert type(arrays.as_flags("flag", np.array(1))) is np.ndarray

@@ -91,6 +91,10 @@ def test_float64_is_narrowed_before_it_moves(form, device_without_float64):
     assert tdref.dqn_loss(network, **batch, actions=[0, 0, 0], gamma=1).item() == 0
 
 
+def test_integers_move_as_they_are(device_without_float64):
+    assert arrays.to_device(torch.ones(1, dtype=torch.int64), DEVICE).dtype == torch.int64
+
+
 def test_only_mps_lacks_float64():
     widest = [arrays.widest_float_on(torch.device(name)) for name in ("mps", "cuda", "cpu")]
     assert widest == ["float32", "float64", "float64"]

@@ -8,10 +8,12 @@ from math import inf, nan
 import jax
 import numpy as np
 import pytest
+import sympy
 import torch
 from numpy.testing import assert_allclose
 
 import tdref
+from tdref.engines import validation
 from tests.estimators.elsewhere import DEVICE, SecondDevice
 
 pytestmark = pytest.mark.usefixtures("either_engine")
@@ -322,6 +324,37 @@ def test_a_number_for_each_sequence(run, time_axis):
     close(rewards, laid([[-0.25, 0, 0.75], [-0.25, 1.75, 0], [0, 0, 0]]))
     given |= {"rewards": ones, "values": 0 * ones, "gamma": 1, "lam": np.array([0.5, 0.25, 1])}
     close(run(tdref.token_gae, **given), laid([[1.5, 0, 1], [1.25, 1, 0], [0, 0, 0]]))
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (2, 1, 2)])
+def test_scores_for_tokens_whose_time_axis_is_in_the_middle(shape):
+    scores, zeros = np.array([1.0, 2, 4, 8]).reshape(shape), np.zeros((2, 3, 2))
+    rewards = tdref.token_rewards(scores, kl=zeros, kl_coef=0, mask=zeros == 0, time_axis=1)
+    close(rewards, [[[0, 0], [0, 0], [1, 2]], [[0, 0], [0, 0], [4, 8]]])
+
+
+def test_token_returns_keep_their_gradient_on_request():
+    rewards = torch.ones(3, requires_grad=True)
+    tdref.token_returns(rewards, mask=[1, 0, 1], gamma=0.5, differentiable=True)[0].backward()
+    assert rewards.grad.tolist() == [1, 0, 0.5]
+
+
+@pytest.mark.parametrize("atoms", [[-inf, 0, 1], [0, 1, inf], [0, 2, 1], [1, 0, 2]])
+def test_every_atom_must_be_finite_and_above_the_one_before(atoms):
+    with pytest.raises(ValueError, match="atoms holds"):
+        tdref.categorical_targets([0.0], next_probs=[[[0, 1, 0]]], atoms=atoms, gamma=1)
+
+
+def test_symbols_among_the_atoms_are_not_compared():
+    symbols = np.array(sympy.symbols("a b"))
+    assert validation.check_entries("atoms", symbols) is symbols
+    with pytest.raises(ValueError, match="atoms holds"):
+        validation.check_entries("atoms", np.array([symbols[0], inf]))
+
+
+def test_ddof_is_an_integer():
+    with pytest.raises(TypeError, match=r"ddof is 1\.0"):
+        tdref.whiten(np.ones(2), ddof=1.0)
 
 
 def test_the_advantage_has_a_clip_of_its_own():

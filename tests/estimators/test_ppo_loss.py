@@ -133,6 +133,7 @@ def test_the_loss_has_the_precision_of_log_probs_or_at_least_single(log_probs, d
         ({"clip": -0.2}, "clip is -0.2; expected a number of at least 0"),
         ({"clip_high": math.nan}, "clip_high is nan"),
         ({"average": "mean"}, 'expected "tokens" or "sequences"'),
+        ({"average": np.array(["tokens"])}, 'expected "tokens" or "sequences"'),
         ({"average": "sequences"}, r"expected \[sequences, tokens\]"),
         ({"log_probs": 0.0}, "log_probs is a single number"),
     ],

@@ -36,6 +36,13 @@ def test_a_turn_starts_where_the_id_of_a_kept_token_changes(convert):
     assert lengths([2**60] * 4 + [2**60 + 1] * 3) == [3, 0, 3, 3, 2, 0, 2]
 
 
+@pytest.mark.parametrize("lam", [0.25, [0.25, 1]], ids=["one lam", "a lam for each token"])
+def test_gamma_discounts_the_next_value_and_both_rates_discount_the_next_advantage(lam):
+    given = {"values": [0, 8], "mask": [1, 1], "turn_ids": [0, 1]}
+    result, _ = tdref.turn_gae([0, 16], **given, gamma=0.5, lam=lam)
+    assert result.tolist() == [4 + 1, 8]
+
+
 def test_a_lam_for_each_sequence():
     ones, ids = np.ones((2, 3)), [[0, 1, 2]] * 2
     result, _ = tdref.turn_gae(

@@ -24,7 +24,7 @@ from tests.mutation.modules import CORE, MODULES
 ESTIMATORS = tuple(
     f"tests/estimators/test_{name}.py"
     for name in (
-        *("arrays", "array_engine", "declarations", "group_ids", "modern_values"),
+        *("arrays", "array_engine", "declarations", "devices", "group_ids", "modern_values"),
         *("n_for_each_row", "ppo_loss", "refusals", "turn_gae", "values"),
     )
 )
@@ -41,10 +41,17 @@ TESTS = {
     **dict.fromkeys(("learner", "replay", "tabular", "tabular_loops", "transitions"), TABLES),
 }
 # JAX does not survive a fork, and the others need a compiler or take seconds each.
-SKIPPED = "jax each_library is_traced torch_compile proved_ones allocates live_traces threads_share"
-SELECTION = f"not ({' or '.join(SKIPPED.split())})"
+SKIPPED = (
+    *("jax", "each_library", "is_traced", "torch_compile", "does_not_compile"),
+    *("proved_ones", "allocates", "live_traces", "threads_share"),
+)
+SELECTION = f"not ({' or '.join(SKIPPED)})"
 UNUSED = ("cacheprovider", "faulthandler", "logging", "threadexception", "unraisableexception")
-OPTIONS = ["-qqqs", "--assert=plain", "-k", SELECTION, *(f"-pno:{plugin}" for plugin in UNUSED)]
+OPTIONS = [
+    *("-qqqs", "--assert=plain", "-k", SELECTION),
+    "-pxdist",  # The project's pytest settings use its options.
+    *(f"-pno:{plugin}" for plugin in UNUSED),
+]
 PASSED, FAILED, NEEDS_IMPORT = 0, 1, 99
 
 
