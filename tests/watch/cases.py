@@ -55,6 +55,7 @@ from tests.watch.variations import (
     pendulum,
     ppo_with,
     rainbow,
+    sac_with_state_values,
     scaled_by_running_deviation,
     two_targets_for_one_output,
     vector_a2c,
@@ -416,6 +417,9 @@ NAMED = {
 
 RIGHT_CRITIC = "A critic that is already right would be moved"
 UNNAMED = {
+    "index for value": differs(
+        with_value(lambda b: b.next_q.argmax(1)), "already right would be moved"
+    ),
     "no values": differs(partial(ppo, "no values"), "r − V(s)"),
     "forward sum": differs(partial(ppo_with, estimate=forward_sum), "a later step"),
     "alternating sum": differs(partial(ppo_with, estimate=alternating_sum), "the steps before it"),
@@ -471,6 +475,7 @@ UNDECIDED = {
     "no backward": is_inconclusive(
         partial(ppo_with, update=without_backward), "never calls `backward`"
     ),
+    "sac with V": is_inconclusive(sac_with_state_values, "no formula that tdref knows"),
     "swapped": is_inconclusive(partial(ppo, "swapped"), "trains with γ = 0.9"),
     "no lambda": is_inconclusive(partial(ppo, "no lambda"), "trains with λ = 1"),
     "sizes": is_inconclusive(partial(ppo, "sizes"), "are not advantages"),

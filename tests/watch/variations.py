@@ -257,6 +257,29 @@ def discrete_sac(*, in_target=torch.amin, in_actor=torch.amin, alpha=0.3):
         follow(online, lagging)
 
 
+def sac_with_state_values(alpha=0.3):
+    """The first version of SAC: both Q functions bootstrap from one target network of V."""
+    actor, value, critics = mlp(3, 1), mlp(3, 1), nn.ModuleList([mlp(4, 1), mlp(4, 1)])
+    lagging = copy.deepcopy(value)
+    optimisers = [torch.optim.Adam(each.parameters()) for each in (critics, actor, value)]
+
+    def q_values(state, action):
+        return torch.cat([critic(torch.cat([state, action], 1)) for critic in critics], 1)
+
+    def act(state):
+        return gaussian(actor(state)).sample()[0].numpy()
+
+    for s, a, r, last, discount in replay(pendulum(), act, (), GAMMA):
+        target = r + discount * lagging(last)[:, 0].detach()
+        descend(optimisers[0], (q_values(s, a) - target[:, None]).square().mean())
+        policy = gaussian(actor(s))
+        action = policy.rsample()
+        soft_value = q_values(s, action).amin(1) - alpha * policy.log_prob(action).reshape(-1)
+        descend(optimisers[1], -soft_value.mean())
+        descend(optimisers[2], (value(s)[:, 0] - soft_value.detach()).square().mean())
+        follow(value, lagging)
+
+
 def vector_a2c(*bugs, horizon=32):
     """With all three bugs, this has the form of the vector A2C in Gymnasium's tutorials."""
     envs = gym.make_vec("CartPole-v1", 4, max_episode_steps=60)

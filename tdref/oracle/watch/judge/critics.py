@@ -110,7 +110,13 @@ def _accept(findings: Findings, loss: CriticLoss, explanation: Explanation) -> N
 
 def _check_twin_critics(findings: Findings, critic: Head, formula: TargetFormula) -> None:
     """For TD3 and SAC: whether the target reads as many critics as are trained."""
-    used, trained_count = formula.bootstrap.heads, len(findings.critic_records)
+    used = formula.bootstrap.heads
+    if any(head.takes_actions != critic.takes_actions for head in used):
+        return  # As in the first version of SAC, where twin Q functions bootstrap from one V.
+    trained_count = sum(
+        (head.width, head.takes_actions) == (critic.width, critic.takes_actions)
+        for head in findings.critic_records
+    )
     is_shared = any(other.bootstrap.heads == used for other in findings.formulas)
     if len(used) == 1 < trained_count and is_shared:
         findings.add_fault("one-critic-only", findings.critic_records[critic])

@@ -35,6 +35,9 @@ _FORMULAS_TRIED_QUICKLY = 2
 # If even the best formula has this share of wrong rows, chance has decided the ranking.
 NEARLY_ALL = 0.9
 FORMULAS_RANKED_AGAIN = 16
+# A fault is then named only if it leaves at most this share wrong. Otherwise nothing shows that the
+# script means this formula.
+_MOST_ROWS_LEFT_WRONG = 0.5
 # A fault that explains only a part must explain this many rows, plus four times what chance would.
 _FEWEST_EXPLAINED_ROWS = 3
 _MARGIN_OVER_CHANCE = 4
@@ -184,7 +187,8 @@ class _ExplanationSearch:
 
     def _partial_explanation(self, ranked: list[TargetFormula]) -> Explanation:
         formula = ranked[0]
-        if self._wrong_share[formula] > NEARLY_ALL:
+        is_ranked_by_chance = self._wrong_share[formula] > NEARLY_ALL
+        if is_ranked_by_chance:
             formula = min(
                 ranked[:FORMULAS_RANKED_AGAIN], key=self._wrong_share_with_any_reward_shift
             )
@@ -192,7 +196,12 @@ class _ExplanationSearch:
         # A fitted scale spreads one row's error over the others, so no part of them would be exact.
         if isinstance(sample, ExactComparison):
             result = search_partial(self._faults(formula), _rows_explained_in(sample))
-        return Explanation(formula, result, self._on_all_rows(formula))
+        comparison = self._on_all_rows(formula)
+        if result and is_ranked_by_chance:
+            still_wrong = comparison.wrong(result.hypotheses[0]).mean()
+            if still_wrong > _MOST_ROWS_LEFT_WRONG:
+                result = SearchResult()
+        return Explanation(formula, result, comparison)
 
     def _wrong_share_with_any_reward_shift(self, formula: TargetFormula) -> float:
         comparison = self._compare(formula, self._spread_rows)
