@@ -160,7 +160,7 @@ class HostPlan:
         to_number = arrays.exact if self.is_exact else float
         if isinstance(argument, Everywhere):
             return lambda everywhere: to_number(everywhere.number)
-        if type(argument) is int or (type(argument) is float and not ARGUMENTS[name].kind.whole):
+        if type(argument) in (int, float):
             return _range_checker(name, to_number)
         return lambda value: to_number(validation.read_number(name, value))
 

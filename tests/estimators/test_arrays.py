@@ -113,7 +113,7 @@ def test_each_dtype_has_a_plan_of_its_own():
 
 
 def test_no_plan_is_saved_for_objects_whose_entries_decide_the_dtype():
-    assert gae(ONES.astype(object)).dtype == "f8"
+    assert tdref.discounted_returns(np.ones(2, object), gamma=1).dtype == "f8"
     returns = tdref.discounted_returns(np.array([THIRD, 1], object), gamma=1)
     assert returns.tolist() == [1 + THIRD, 1]
 
@@ -287,7 +287,7 @@ def test_flags_and_actions_of_any_dtype(dtype):
     [("f2", "i1", ["f4", "i1"]), (">f8", ">i4", ["f8", "f8"]), ("i1", "f2", ["f8", "f8"])],
 )
 def test_the_loops_get_dtypes_that_numba_has(rewards, actions, expected):
-    given = ONES.astype(rewards), np.ones((3, 2), rewards), ONES.astype(actions), 1.0, None, None
+    given = ONES.astype(rewards), np.ones((3, 2), rewards), ONES.astype(actions), 1, None, None
     values = plans.saved_plan(SARSA, given, 1, None).check_and_flatten(given)
     assert [values[0].dtype, values[2].dtype] == expected
     assert type(values[3]) is float
