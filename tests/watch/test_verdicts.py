@@ -19,13 +19,15 @@ from tests.watch.running import report_of  # noqa: E402
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 RUN_BY_DEFAULT = ("clipped ratio", "target copied the wrong way")
+ALWAYS_IN_CI = ("late action", "sac with V")  # Right scripts that resemble a named fault.
 SHARE_IN_CI = 2  # CI runs every second one of the other scripts.
 
 
 def marked(index, name):
     if name in RUN_BY_DEFAULT:
         return name
-    is_in_ci = index % SHARE_IN_CI == 0 and name not in saved_traces.SAVED
+    is_sampled = index % SHARE_IN_CI == 0 or name in ALWAYS_IN_CI
+    is_in_ci = is_sampled and name not in saved_traces.SAVED
     return pytest.param(name, marks=pytest.mark.slow if is_in_ci else pytest.mark.sweep)
 
 

@@ -63,7 +63,9 @@ def _target_actors(findings: Findings, weights: dict[Head, WeightSamples]) -> li
     is_deterministic = all(formula.reference == "td3_targets" for formula in findings.formulas)
     if not (is_deterministic and findings.records_of(GradientKind.ACTOR_THROUGH_CRITIC)):
         return []
-    widths = {head.width for head in weights if head.is_actor}
+    # If a critic joins the action to its first layer's output, the actor's loss reaches that layer
+    # too. The actor's optimiser does not move it.
+    widths = {head.width for head in weights if head.is_actor and _is_trained(weights[head])}
     return [h for h in weights if h.width in widths and not (h.is_actor or h.takes_actions)]
 
 
