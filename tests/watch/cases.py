@@ -417,6 +417,7 @@ NAMED = {
 
 RIGHT_CRITIC = "A critic that is already right would be moved"
 UNNAMED = {
+    "density after tanh": differs(partial(sac, "density after tanh"), "the action after tanh"),
     "index for value": differs(
         with_value(lambda b: b.next_q.argmax(1)), "already right would be moved"
     ),

@@ -145,7 +145,8 @@ def twin(*bugs, critics=2, alpha=0.0, gamma=0.95):
         normal = torch.distributions.Normal(mean, spread.exp())
         u = normal.sample() if "not reparametrised" in bugs else normal.rsample()
         slope = 0 if "no squash" in bugs else torch.log(2 * (1 - u.tanh() ** 2) + 1e-6)
-        return 2 * u.tanh(), (normal.log_prob(u) - slope).sum(1)
+        density = normal.log_prob(u.tanh() if "density after tanh" in bugs else u)
+        return 2 * u.tanh(), (density - slope).sum(1)
 
     def values(networks, state, action):
         if "late" in bugs:

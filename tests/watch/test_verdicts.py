@@ -19,7 +19,8 @@ from tests.watch.running import report_of  # noqa: E402
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 RUN_BY_DEFAULT = ("clipped ratio", "target copied the wrong way")
-ALWAYS_IN_CI = ("late action", "sac with V")  # Right scripts that resemble a named fault.
+# Right scripts that resemble a fault, and a wrong one whose planted numbers all look right.
+ALWAYS_IN_CI = ("late action", "sac with V", "density after tanh")
 SHARE_IN_CI = 2  # CI runs every second one of the other scripts.
 
 

@@ -63,6 +63,7 @@ class Event(Enum):
     INTERLEAVED_BATCHES = auto()
     GYMNAX_WITH_ONE_FLAG = auto()  # Before version 1.0, it returns only `done`.
     SEVERAL_RUNS = auto()  # `jax.vmap` runs the whole training several times. One was recorded.
+    DENSITY_OF_SQUASHED_SAMPLE = auto()  # A Gaussian's `log_prob` got tanh of its own sample.
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from tdref.oracle.watch.judge.bootstraps import NextStates
 from tdref.oracle.watch.judge.findings import Findings
 from tdref.oracle.watch.judge.hyperparameters import nearly_equal
 from tdref.oracle.watch.planted import Floats, Keys, log_softmax
-from tdref.oracle.watch.trace import GradientKind, GradientRecord
+from tdref.oracle.watch.trace import Event, GradientKind, GradientRecord
 
 _TEMPERATURE_PRECISION = 1e-3
 _FEWEST_ROWS = 30
@@ -28,6 +28,12 @@ _LARGER_CRITIC = "the actor's loss\n  follows the larger of the two critics in e
 
 def judge_continuous_actor(findings: Findings) -> None:
     records = findings.trace.critic_gradients
+    if records and Event.DENSITY_OF_SQUASHED_SAMPLE in findings.trace.events:
+        findings.add_difference(
+            "The Gaussian's `log_prob` gets the action after tanh, and not the sample before it.",
+            "pass the sample itself to `log_prob`, and then subtract the correction for tanh",
+            records,
+        )
     has_unstepped_actor = any(each.head.is_actor for each in findings.trace.unapplied)
     if any(record.values.min() >= 0 for record in records):  # The loss rises with Q.
         findings.add_fault("actor-gradient-reversed", records)

@@ -41,6 +41,8 @@ from tdref.oracle.watch.trace import Event, Head
 Method = Callable[..., Tensor]
 
 _SAME_LOG_PROBS = 1e-5
+# Among this many planted samples, tanh departs from a line by far more than this tolerance.
+_FEWEST_SAMPLES, _SAME_FACTOR = 16, 1e-5
 _CATEGORICALS_INSPECTED = 8  # Of each batch size. The code that makes them does not change.
 # Some played actions are put outside their bounds, to show whether the script stores them clipped.
 _SHARE_OF_FAR_SAMPLES = 1 / 32
@@ -68,6 +70,7 @@ class PolicyRecorder:
         self._history = history
         self._is_paused = is_paused
         self._policies = WeakIdKeyDictionary()  # From a distribution to its `_Policy`.
+        self._samples = WeakIdKeyDictionary()  # From a Gaussian to its latest planted sample.
         self._log_probs_planted = 0
         self._first_policies: dict[int, Head | None] = {}  # By the number of actions.
         self._inspections: dict[int, int] = {}  # By the batch size.
@@ -148,6 +151,8 @@ class PolicyRecorder:
         self._log_probs_planted += 1
         keys, width = policy.keys, output.numel() // len(policy.keys)
         value = torch.as_tensor(value)
+        if distribution in self._samples and _is_squashed(value, self._samples[distribution]):
+            self._history.record(Event.DENSITY_OF_SQUASHED_SAMPLE)
         if value.requires_grad:
             return plant(output, planted_log_probs(keys, width), PolicyOutput.FRESH_LOG_PROB, keys)
         actions = None
@@ -176,6 +181,7 @@ class PolicyRecorder:
         if self._networks.tracker.is_acting(policy.keys):
             return self._sometimes_out_of_bounds(output)
         numbers = planted_samples(policy.keys, output.numel() // len(policy.keys))
+        self._samples[distribution] = numbers
         return plant_constant(output, to_tensor(numbers, like=output))
 
     def _sometimes_out_of_bounds(self, sample: Tensor) -> Tensor:
@@ -193,6 +199,14 @@ class PolicyRecorder:
             return output
         numbers = to_numpy(output).reshape(len(policy.keys), -1).astype(float)
         return plant(output, numbers, PolicyOutput.ENTROPY, policy.keys)
+
+
+def _is_squashed(value: Tensor, samples: Floats) -> bool:
+    """Whether each column of `value` is a multiple of tanh of the samples."""
+    if value.numel() != samples.size or len(np.unique(samples[:, 0])) < _FEWEST_SAMPLES:
+        return False
+    factors = to_numpy(value).reshape(samples.shape) / np.tanh(samples)
+    return bool(factors.all() and np.allclose(factors, factors[0], rtol=_SAME_FACTOR, atol=0))
 
 
 def _categorical_log_probs(
