@@ -388,6 +388,7 @@ NAMED = {
         partial(with_value(lambda b: b.next_q.gather(1, b.q.argmax(1, keepdim=True))[:, 0]), n=3),
         "wrong-next-action",
     ),
+    "trained on a′": has_faults(partial(twin, "trained on a′"), "actions-misaligned"),
     "old action": has_faults(partial(twin, "old action"), "wrong-next-action"),
     "next action unused": has_faults(partial(twin, "next action unused"), "wrong-next-action"),
     "no squash": has_faults(partial(sac, "no squash"), "tanh-correction-wrong"),

@@ -175,6 +175,7 @@ def twin(*bugs, critics=2, alpha=0.0, gamma=0.95):
                 * ("no entropy" not in bugs)
             )
             target = r + discount * q + (gamma if "entropy unmasked" in bugs else discount) * bonus
+        a = action if "trained on a′" in bugs else a
         descend(optimisers[1], (values(online, s, a) - target[:, None]).square().mean())
         action, log_prob = policy(last if "acts in s′" in bugs else s)
         action = a if "stored action" in bugs else action

@@ -46,9 +46,9 @@ def judge_critic(findings: Findings, critic: Head) -> Explanation | None:
             "minimise the critic's loss",
             records,
         )
+    explanations = [_judge_loss(findings, loss) for loss in losses_of(findings, critic)]
     if critic.takes_actions:
         _check_next_actions(findings, critic)
-    explanations = [_judge_loss(findings, loss) for loss in losses_of(findings, critic)]
     return explanations[0] if all(explanations) else None
 
 
@@ -140,10 +140,11 @@ def _check_next_actions(findings: Findings, critic: Head) -> None:
     """A target network of continuous actions must get the action that an actor chose in s′."""
     records = findings.critic_records[critic]
     has_actor = bool(findings.records_of(GradientKind.ACTOR_THROUGH_CRITIC))
+    trains_on_stored_actions = "actions-misaligned" not in findings.report.faults
     for head in findings.trace.heads:
         if head in findings.critic_records or head.latest_actions is None or not head.takes_actions:
             continue
-        got_stored_actions = any(
+        got_stored_actions = trains_on_stored_actions and any(
             record.actions is not None and np.array_equal(head.latest_actions, record.actions)
             for record in records[-_RECENT_UPDATES:]
             if not np.array_equal(head.latest_keys, record.keys)  # type: ignore[arg-type]
